@@ -1,0 +1,1 @@
+"""Few-shot class-incremental learning: the session protocol, CEC+ and its baselines."""

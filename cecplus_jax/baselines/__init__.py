@@ -1,0 +1,1 @@
+"""Methods that CEC+ is compared with."""

@@ -1,0 +1,45 @@
+"""The knowledge-guided relation refinement module (CEC+, Eq. 3-5).
+
+`query`, `key`, `value` and `output` are the paper's linear maps 1 to 4. There are far fewer rows of knowledge than
+vectors to refine, so products of matrices are taken on the knowledge's side first.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+Params = dict[str, Array]
+Vectors = Float[Array, "n d"]
+Knowledge = Float[Array, "known d"]
+
+FORMS = ("paper", "layernorm")
+
+
+def init(key: PRNGKeyArray, width: int, form: str) -> Params:
+    """Weights under which the knowledge adds nothing yet, because a random output map loses accuracy."""
+    query, keys, value = jax.random.normal(key, (3, width, width)) / width**0.5
+    zeros = jnp.zeros((width, width))
+    params = {"query": query, "key": keys, "output_bias": jnp.zeros(width)}
+    if form == "paper":
+        return params | {"value": zeros, "output": jnp.eye(width)}
+    return params | {"value": value, "output": zeros, "norm_scale": jnp.ones(width), "norm_bias": jnp.zeros(width)}
+
+
+def relation(params: Params, vectors: Vectors, knowledge: Knowledge) -> Float[Array, "n known"]:
+    """Each vector's attention over the knowledge (Eq. 3)."""
+    keys = jnp.einsum("ke,de->kd", knowledge @ params["key"], params["query"]) / vectors.shape[-1] ** 0.5
+    return jax.nn.softmax(jnp.einsum("nd,kd->nk", vectors, keys))
+
+
+def refine(params: Params, vectors: Vectors, knowledge: Knowledge, form: str) -> Vectors:
+    """Add the weighted knowledge (Eq. 4) to each vector (Eq. 5). No vector affects another.
+
+    `paper` is `output(vector + weighted)`. `layernorm` is CEC's block, `LayerNorm(vector + output(weighted))`,
+    centred for the cosine that follows.
+    """
+    attention, values = relation(params, vectors, knowledge), knowledge @ params["value"]
+    if form == "paper":
+        return (vectors + attention @ values) @ params["output"] + params["output_bias"]
+    summed = vectors + attention @ (values @ params["output"]) + params["output_bias"]
+    normed = jax.nn.standardize(summed, epsilon=1e-5) * params["norm_scale"] + params["norm_bias"]
+    return normed - normed.mean(-1, keepdims=True)

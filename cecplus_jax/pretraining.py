@@ -1,0 +1,64 @@
+"""Training the encoder on the base session with a cosine classifier (CEC+, Eq. 1-2)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from cil_jax.backbones.encoder import Encoder, Variables
+from cil_jax.config import require_range
+from cil_jax.data.feeds import Batch, ImageFeed
+from cil_jax.interfaces import Stage
+from cil_jax.training.geometry import cosine
+from cil_jax.training.job import Job, Jobs, Metrics
+from cil_jax.training.mesh import require_divisible
+from cil_jax.training.sgd import Hyper, SgdStep, Training, sgd_hyper
+
+
+@dataclass(frozen=True)
+class CosineLoss:
+    """Cross-entropy (Eq. 1) of the softmax of scaled cosines (Eq. 2)."""
+
+    encoder: Encoder
+
+    def __call__(
+        self, params: Any, stats: Any, batch: Batch, hyper: Hyper
+    ) -> tuple[Float[Array, ""], tuple[Any, Metrics]]:
+        features, stats = self.encoder.training_features(params["encoder"], stats, batch.images)
+        logits = hyper["scale"] * cosine(features, params["head"])
+        loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
+        return loss, (stats, {"accuracy": 100 * (logits.argmax(1) == batch.labels).mean()})
+
+
+class Pretraining:
+    """The job that every few-shot method starts with. Runs that agree on it share its result."""
+
+    def __init__(self, config: ConfigDict, encoder: Encoder) -> None:
+        require_range(config, "train.epochs", "train.batch_size", low=1)
+        require_range(config, "model.scale", low=0.01)
+        require_divisible("train.batch_size", config.train.batch_size)
+        self._config, self._encoder = config, encoder
+        self._step = SgdStep.from_config(CosineLoss(encoder), config, "train")
+
+    def __call__(self, variables: Variables, stage: Stage, key: PRNGKeyArray) -> Jobs[Variables]:
+        """Train from `variables`. The head is dropped afterwards: prototypes take its place."""
+        train, width = self._config.train, self._encoder.network.width
+        head = jax.random.uniform(key, (len(stage.classes), width), minval=-(width**-0.5), maxval=width**-0.5)
+        per_epoch = stage.train.batches(train.batch_size)
+        steps = train.epochs * per_epoch
+        trained = yield Job(
+            "pretrain",
+            self._step,
+            Training.start({"encoder": variables["params"], "head": head}, variables["batch_stats"]),
+            ImageFeed(stage.train, self._encoder.transform, train.batch_size),
+            {"sgd": sgd_hyper(train, steps, per_epoch), "scale": np.float32(self._config.model.scale)},
+            steps,
+            per_epoch,
+            items_per_step=train.batch_size,
+            shared=True,
+        )
+        return {"params": trained.params["encoder"], "batch_stats": trained.stats}

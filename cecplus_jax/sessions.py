@@ -1,0 +1,72 @@
+"""The few-shot protocol: a large base session, then small sessions of new classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from cecplus_jax import metrics, published, splits
+from cil_jax.config import require_range
+from cil_jax.data.feeds import Samples
+from cil_jax.data.sources import load_dataset
+from cil_jax.errors import InputError
+from cil_jax.interfaces import Record, Scorer, Spec, Stage
+from cil_jax.report.layout import Layout
+
+
+class Sessions:
+    """Sessions in label order. Each is tested on every test image of the classes seen so far."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        require_range(config, "data.base_classes", "data.ways", "data.shots", low=1)
+        require_range(config, "data.draw")
+        data, dataset = config.data, load_dataset(config)
+        self._train, self._test = dataset.train, dataset.test
+        self._classes = _session_classes(len(dataset.class_names), data.base_classes, data.ways)
+        if data.draw is None:
+            self._rows = splits.read(data.name, data.splits, self._train.labels, self._classes, data.shots)
+        else:
+            self._rows = splits.draw(self._train.labels, self._classes, data.shots, data.draw)
+
+        smallest = int(np.bincount(self._train.labels[self._rows[0]]).min())
+        self.spec = Spec(len(dataset.class_names), data.base_classes, smallest)
+        self.stages = len(self._classes)
+        self.class_names = dataset.class_names
+        self.images = self._test.images
+        self.fingerprint = dataset.fingerprint(*self._rows)
+        curves = published.ACCURACY.get((data.name, data.base_classes, data.ways, data.shots), {})
+        self.layout = Layout(
+            "Session",
+            dataset.description,
+            {"accuracy": "Accuracy", "base": "Base", "new": "New", "harmonic": "Harmonic"},
+            {"last_accuracy": "Last session", "average_accuracy": "Average", "performance_drop": "Performance drop"},
+            {name: dict(enumerate(curve)) for name, curve in curves.items()},
+            published.CAVEAT,
+        )
+
+    def stage(self, index: int, state: Any = None) -> Stage:
+        """The session's own training images, and nothing older."""
+        rows = self._rows[index]
+        return Stage(index, self._classes[index], Samples.gather(self._train.images, rows, self._train.labels[rows]))
+
+    def evaluate(self, index: int, scorer: Scorer, state: Any = None) -> Record:
+        """The session's sizes and scores."""
+        seen = self._classes[index].stop
+        rows = np.flatnonzero(self._test.labels < seen)
+        scores = metrics.session_scores(scorer(rows).argmax(1), self._test.labels[rows], self.spec.base_classes)
+        return {"classes": seen, "train_size": len(self._rows[index]), "test_size": len(rows), **scores}
+
+    def summarise(self, stages: Sequence[Record]) -> Record:
+        """Last and average accuracy, and the performance drop."""
+        return metrics.run_scores([record["accuracy"] for record in stages])
+
+
+def _session_classes(classes: int, base: int, ways: int) -> list[range]:
+    if base >= classes:
+        raise InputError(f"data.base_classes is {base}, which leaves none of the {classes} classes to be new")
+    if ways > classes - base:
+        raise InputError(f"data.ways is {ways}, but only {classes - base} classes follow the {base} base classes")
+    if (classes - base) % ways:
+        raise InputError(f"data.ways is {ways}, which does not divide the {classes - base} new classes")
+    return [range(base), *(range(first, first + ways) for first in range(base, classes, ways))]

@@ -1,0 +1,5 @@
+"""`python -m cil_jax` is the `cil` command."""
+
+from cil_jax.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,125 @@
+"""ResNet-12, -18, -20, -32 and -50 from one definition."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cil_jax.backbones.convolution import Maps, convolve, convolve_on_cpu
+
+# ImageNet's channel statistics, which pretrained weights expect.
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The shape of a ResNet.
+
+    Attributes:
+        blocks: Residual blocks in each group.
+        widths: Output channels of each group.
+        kernels: Kernel size of each convolution in a block.
+        stem_width: Channels of the first convolution. 0 leaves it out.
+        squeeze: How many times narrower a block is inside than at its output.
+        pooled: Halve the maps by max-pooling after each block and use leaky ReLU, as few-shot work's ResNet-12 does.
+    """
+
+    blocks: tuple[int, ...]
+    widths: tuple[int, ...]
+    kernels: tuple[int, ...] = (3, 3)
+    stem_width: int = 64
+    squeeze: int = 1
+    pooled: bool = False
+
+
+ARCHITECTURES = {
+    "resnet8": Architecture((1, 1, 1), (16, 32, 64), stem_width=16),
+    "resnet12": Architecture((1, 1, 1, 1), (64, 160, 320, 640), (3, 3, 3), stem_width=0, pooled=True),
+    "resnet18": Architecture((2, 2, 2, 2), (64, 128, 256, 512)),
+    "resnet20": Architecture((3, 3, 3), (16, 32, 64), stem_width=16),
+    "resnet32": Architecture((5, 5, 5), (16, 32, 64), stem_width=16),
+    "resnet50": Architecture((3, 4, 6, 3), (256, 512, 1024, 2048), (1, 3, 1), squeeze=4),
+}
+STEMS = ("cifar", "imagenet")
+
+
+class ConvNorm(nn.Module):
+    """A convolution without bias, then BatchNorm with PyTorch's defaults."""
+
+    width: int
+    size: int
+    stride: int
+    train: bool
+    cpu_gradients: bool
+    axis_name: str | None
+
+    @nn.compact
+    def __call__(self, maps: Maps) -> Maps:
+        initialiser = nn.initializers.variance_scaling(2, "fan_out", "normal")
+        kernel = self.param("kernel", initialiser, (self.size, self.size, maps.shape[-1], self.width))
+        convolution = convolve_on_cpu if self.train and self.cpu_gradients else convolve
+        maps = convolution(maps, kernel.astype(maps.dtype), self.stride)
+        norm = nn.BatchNorm(not self.train, momentum=0.9, dtype=maps.dtype, axis_name=self.axis_name, name="norm")
+        return norm(maps)
+
+
+class ResNet(nn.Module):
+    """Images in [0, 1] to float32 features, averaged over positions. Shortcuts that change shape are projections.
+
+    Attributes:
+        stem: `cifar` is one 3x3 convolution. `imagenet` is a strided 7x7 one and a max-pool.
+        final_relu: Whether the last block ends in its activation.
+        dtype: The type of activations. Parameters and statistics are float32.
+        cpu_gradients: Use the convolution whose gradient is fast on one CPU device.
+        axis_name: The `jax.pmap` axis over which to share BatchNorm statistics. `jax.jit` needs none.
+    """
+
+    architecture: Architecture
+    stem: str = "cifar"
+    final_relu: bool = True
+    dtype: Any = jnp.float32
+    cpu_gradients: bool = False
+    axis_name: str | None = None
+
+    @property
+    def width(self) -> int:
+        """The length of a feature vector."""
+        return self.architecture.widths[-1]
+
+    @nn.compact
+    def __call__(self, images: Float[Array, "n height width 3"], train: bool = False) -> Float[Array, "n features"]:
+        shape = self.architecture
+        layer = partial(ConvNorm, train=train, cpu_gradients=self.cpu_gradients, axis_name=self.axis_name)
+        activation: Any = partial(nn.leaky_relu, negative_slope=0.1) if shape.pooled else nn.relu
+
+        maps = ((images - _MEAN) / _STD).astype(self.dtype)
+        if self.stem == "imagenet":
+            maps = activation(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps))
+            maps = nn.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        elif shape.stem_width:
+            maps = activation(layer(shape.stem_width, 3, 1, name="stem")(maps))
+
+        blocks = [(group, block) for group, count in enumerate(shape.blocks) for block in range(count)]
+        for group, block in blocks:
+            name, width = f"group{group}_block{block}", shape.widths[group]
+            stride = 2 if group and not block and not shape.pooled else 1
+            branch = maps
+            for depth, size in enumerate(shape.kernels):
+                last = depth == len(shape.kernels) - 1
+                channels = width if last else width // shape.squeeze
+                step = stride if depth == shape.kernels.index(3) else 1
+                branch = layer(channels, size, step, name=f"{name}_conv{depth}")(branch)
+                branch = branch if last else activation(branch)
+            if stride > 1 or maps.shape[-1] != width:
+                maps = layer(width, 1, stride, name=f"{name}_shortcut")(maps)
+            maps = maps + branch
+            if self.final_relu or (group, block) != blocks[-1]:
+                maps = activation(maps)
+            if shape.pooled and maps.shape[1] > 1:
+                maps = nn.max_pool(maps, (2, 2), (2, 2))
+        return maps.mean((1, 2), dtype=jnp.float32)

@@ -1,0 +1,92 @@
+"""Loading configs, overriding their values and checking them."""
+
+import copy
+import math
+import os
+import runpy
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from cil_jax.catalogue import shipped_configs, unknown
+from cil_jax.errors import InputError
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_OPTIONAL = {"stages", "data.dir", "data.splits", "data.draw"}
+
+
+def load_config(
+    source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """Load a config and lock it, so that a mistyped key is an error.
+
+    Args:
+        source: `CONFIG[:METHOD]`, where CONFIG is a shipped name or a Python file with `get_config()`. A config
+            object is copied.
+        overrides: Values by dotted key. Text is parsed to the key's type.
+    """
+    config = (copy.deepcopy(source) if isinstance(source, ConfigDict) else _read(os.fspath(source))).lock()
+    keys = flatten(config.to_dict())
+    for key, value in (overrides or {}).items():
+        if key not in keys:
+            raise unknown("config key", key, keys)
+        group, _, leaf = key.rpartition(".")
+        section = config[group] if group else config
+        section[leaf] = _convert(key, value, section.get_type(leaf))
+    return config
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested mapping's values by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def require_range(config: ConfigDict, *keys: str, low: float = 0, high: float = math.inf) -> None:
+    """Refuse a value outside [low, high]. Optional keys may be unset."""
+    for key in keys:
+        value = config[key]
+        if value is None and key in _OPTIONAL:
+            continue
+        if value is None or not math.isfinite(value) or not low <= value <= high:
+            bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+            raise InputError(f"{key} must be {bounds}, not {value}")
+
+
+def require_choice(config: ConfigDict, key: str, choices: Collection[str]) -> None:
+    """Refuse a value that is not one of `choices`."""
+    if config[key] not in choices:
+        raise unknown(key, str(config[key]), choices)
+
+
+def _read(source: str) -> ConfigDict:
+    name, colon, method = source.rpartition(":")
+    if not colon or source.endswith(".py"):
+        name, method = source, ""
+    shipped = shipped_configs()
+    path = shipped.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise InputError(f"no config file {path}") if name.endswith(".py") else unknown("config", name, shipped)
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+        config.name = name if name in shipped else path.stem
+        config.method = method or config.method
+    except Exception as error:  # The file is the user's code, and can fail in any way.
+        raise InputError(f"{path}: get_config() gave no config: {error!r}") from error
+    return config
+
+
+def _convert(key: str, value: Any, kind: type) -> Any:
+    if key in _OPTIONAL and value in (None, "None", "none"):
+        return None
+    if kind not in _KINDS and isinstance(value, kind):
+        return value
+    try:
+        return _BOOLEANS[str(value).lower()] if kind is bool else {int: int, float: float, str: str}[kind](str(value))
+    except (KeyError, ValueError):
+        raise InputError(f"{key} takes {_KINDS.get(kind, kind.__name__)}, not {value!r}") from None

@@ -1,0 +1,1 @@
+"""Shipped configs: one file for each, in a folder for each setting."""

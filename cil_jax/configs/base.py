@@ -1,0 +1,43 @@
+"""The keys that every setting has. `docs/configs.md` says what each means."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def base_config(setting: str) -> ConfigDict:
+    """A config on CIFAR-100 at its native size, whose method is the one that the setting is named for."""
+    return ConfigDict(
+        {
+            "name": "custom",
+            "setting": setting,
+            "method": setting,
+            "seed": 0,
+            "stages": placeholder(int),
+            "checkpoint_seconds": 60.0,
+            "reuse": True,
+            "data": {"name": "cifar100", "source": "archive", "dir": placeholder(str), "splits": placeholder(str)},
+            "model": {
+                "backbone": "resnet20",
+                "stem": "cifar",
+                "final_relu": True,
+                "precision": "auto",
+                "encode_batch_size": 256,
+            },
+            "augment": {
+                "size": 32,
+                "crop": "pad",
+                "pad": 4,
+                "min_area": 0.08,
+                "flip": True,
+                "brightness": 0.0,
+                "centre": 1.0,
+            },
+        }
+    )
+
+
+def use_glyphs(config: ConfigDict) -> None:
+    """Switch a config to the generated demo data, and to a network that learns it in seconds."""
+    config.data.update(name="glyphs", train_per_class=100, test_per_class=20)
+    config.model.update(backbone="resnet8", encode_batch_size=64)
+    config.augment.update(size=16, crop="pad", pad=1, flip=False)

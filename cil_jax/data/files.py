@@ -1,0 +1,52 @@
+"""Checked downloads, and reading the small text files that define benchmarks."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from cil_jax.cache import cache_dir
+from cil_jax.errors import InputError
+
+
+def download(url: str, sha256: str, name: str, instead: str) -> Path:
+    """Fetch `url` into the cache as `name`, unless a file with that checksum is there.
+
+    Args:
+        instead: The config key that gives a local copy, for the error message.
+    """
+    import pooch
+
+    target = cache_dir() / "downloads" / name
+    try:
+        pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, progressbar=True)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot download {url}; set {instead} to a local copy. Cause: {error}") from error
+    return target
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object. A name given twice is an error, where `json` would keep the last."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+            raise InputError(f"{path} lists {repeated[0]!r} twice")
+        return dict(pairs)
+
+    try:
+        value = json.loads(read_text(path), object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold a JSON object")
+    return value

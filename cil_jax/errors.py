@@ -1,0 +1,9 @@
+"""The errors that the command line reports in one line."""
+
+
+class InputError(ValueError):
+    """A config, data file or workdir cannot be used. The command exits 2."""
+
+
+class DivergedError(ArithmeticError):
+    """Training produced a value that is not finite. The command exits 1."""

@@ -1,0 +1,99 @@
+"""What a method and a benchmark each give the runner."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from cil_jax.backbones.encoder import Encoder, Features, Variables
+from cil_jax.data.feeds import Samples
+from cil_jax.report.layout import Layout
+from cil_jax.training.job import Jobs
+
+Record = dict[str, Any]
+Scorer = Callable[[Int[np.ndarray, "n"]], Float[np.ndarray, "n classes"]]
+"""From rows of the evaluation images to a model's scores."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The sizes that a method needs to shape its state.
+
+    Attributes:
+        classes: Output columns, for all stages together.
+        base_classes: Classes of the first stage.
+        smallest_base_class: Training images of the first stage's smallest class.
+    """
+
+    classes: int
+    base_classes: int
+    smallest_base_class: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    """All that a method sees of one session or phase.
+
+    Attributes:
+        classes: The output columns that this stage adds. Earlier stages had those below them.
+    """
+
+    index: int
+    classes: range
+    train: Samples
+
+
+class State(Protocol):
+    """An immutable pytree of arrays: everything that a method keeps from one stage to the next."""
+
+    @property
+    def encoder(self) -> Variables:
+        """The encoder's weights. While these stay the same arrays, test images are not encoded again."""
+
+
+class Method(Protocol):
+    """Pure functions over a `State`. The constructor checks the config and raises `InputError`."""
+
+    encoder: Encoder
+
+    def __init__(self, config: ConfigDict, spec: Spec) -> None: ...
+
+    def init(self, key: PRNGKeyArray) -> State:
+        """The state before the first stage."""
+
+    def learn(self, state: Any, stage: Stage, key: PRNGKeyArray) -> Jobs[Any]:
+        """Yield the stage's jobs and return the next state. On resuming it is run again from the top."""
+
+    def scores(self, state: Any, features: Features) -> Float[Array, "n classes"]:
+        """A score for every column, and minus infinity for classes not yet seen."""
+
+
+class Benchmark(Protocol):
+    """A setting's protocol. The constructor reads and checks the data, and raises `InputError`.
+
+    Attributes:
+        class_names: The name of each output column.
+        images: The evaluation images, which a `Scorer` indexes.
+        fingerprint: A hash of the data and its splits.
+    """
+
+    spec: Spec
+    stages: int
+    class_names: Sequence[str]
+    images: np.ndarray
+    fingerprint: str
+    layout: Layout
+
+    def __init__(self, config: ConfigDict) -> None: ...
+
+    def stage(self, index: int, state: Any) -> Stage:
+        """What the method may see at this stage."""
+
+    def evaluate(self, index: int, scorer: Scorer, state: Any) -> Record:
+        """The stage's entry in `results.json`."""
+
+    def summarise(self, stages: Sequence[Record]) -> Record:
+        """Figures for the run as a whole."""

@@ -1,0 +1,48 @@
+"""How a setting's results are shown, and the rows that every format shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A setting's words for its results.
+
+    Attributes:
+        stage_name: `Session` or `Phase`.
+        data: One line on the data, with its credit.
+        scores: Heading by key of a stage's record. The first is the headline score.
+        summary: Heading by key of the run's summary.
+        published: For each published method, its headline score by stage.
+        caveat: What to know before comparing with the published scores.
+    """
+
+    stage_name: str
+    data: str
+    scores: Mapping[str, str]
+    summary: Mapping[str, str]
+    published: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
+    caveat: str = ""
+
+    @property
+    def headline(self) -> str:
+        """The key of the score that is plotted and compared."""
+        return next(iter(self.scores))
+
+    def table(self, results: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+        """Headings, and a row of text for each stage."""
+        rows = [
+            [str(record["stage"]), str(record["classes"]), *(percent(record[key]) for key in self.scores)]
+            for record in results["stages"]
+        ]
+        return [self.stage_name, "Classes", *self.scores.values()], rows
+
+    def totals(self, results: Mapping[str, Any]) -> dict[str, str]:
+        """The run's summary, by heading."""
+        return {heading: percent(results["summary"][key]) for key, heading in self.summary.items()}
+
+
+def percent(score: float | None) -> str:
+    """Two decimals, or a dash where the score is undefined."""
+    return "-" if score is None else f"{score:.2f}"

@@ -1,0 +1,43 @@
+"""Figures of one run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cil_jax.report.layout import Layout
+
+
+def headline(results: Mapping[str, Any], layout: Layout) -> Figure:
+    """The headline score by stage, beside the published ones."""
+    figure, axes = _by_stage(layout, f"{layout.scores[layout.headline]} (%)")
+    _plot_score(axes, results, layout.headline, "This run")
+    for name, curve in layout.published.items():
+        axes.plot(list(curve), list(curve.values()), "s--", markersize=4, linewidth=1, label=f"{name}, published")
+    axes.legend(frameon=False)
+    return figure
+
+
+def breakdown(results: Mapping[str, Any], layout: Layout) -> Figure:
+    """Every score by stage."""
+    figure, axes = _by_stage(layout, "Score (%)")
+    for key, heading in layout.scores.items():
+        _plot_score(axes, results, key, heading)
+    axes.legend(frameon=False)
+    return figure
+
+
+def _by_stage(layout: Layout, score: str) -> tuple[Figure, Axes]:
+    figure = Figure((5.6, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel=layout.stage_name, ylabel=score)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def _plot_score(axes: Axes, results: Mapping[str, Any], key: str, label: str) -> None:
+    points = {record["stage"]: record[key] for record in results["stages"] if record[key] is not None}
+    axes.plot(list(points), list(points.values()), "o-", markersize=4, label=label)

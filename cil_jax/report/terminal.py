@@ -1,0 +1,31 @@
+"""Results in the terminal."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from cil_jax.report.layout import Layout, percent
+
+
+def announce(record: Mapping[str, Any], layout: Layout) -> None:
+    """One line for a finished stage."""
+    score = f"{layout.scores[layout.headline]} {percent(record[layout.headline])}"
+    print(f"{layout.stage_name} {record['stage']}: {record['classes']} classes, {score}", file=sys.stderr)
+
+
+def show(results: Mapping[str, Any], layout: Layout, report: Path) -> None:
+    """The whole run's table."""
+    headings, rows = layout.table(results)
+    table = Table(*(Column(heading, justify="right") for heading in headings), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(f"{results['config']}:{results['method']}. {layout.data}", soft_wrap=True)
+    console.print(table)
+    console.print(", ".join(f"{heading} {value}" for heading, value in layout.totals(results).items()))
+    console.print(f"Report: {report}", soft_wrap=True)

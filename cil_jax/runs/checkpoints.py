@@ -1,0 +1,83 @@
+"""Versioned Orbax checkpoints."""
+
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import orbax.checkpoint.experimental.v1 as ocp
+
+from cil_jax.errors import InputError
+from cil_jax.training.mesh import replicate
+
+FORMAT = 1
+
+
+class Checkpoint(NamedTuple):
+    """A restored pytree, with its number in the series and the JSON notes saved beside it."""
+
+    number: int
+    tree: Any
+    notes: dict[str, Any]
+
+
+class Series:
+    """Numbered checkpoints in one folder. A checkpoint appears whole or not at all.
+
+    Arrays are stored by their dotted path in the pytree and without sharding, so any number of devices can open them.
+    """
+
+    def __init__(self, folder: Path, keep: int | None = None) -> None:
+        self.folder = folder
+        self._keep = keep
+
+    def numbers(self) -> list[int]:
+        """The finished checkpoints, oldest first."""
+        return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
+
+    def save(self, number: int, tree: Any, **notes: Any) -> None:
+        """Add a checkpoint, then drop the oldest beyond `keep`."""
+        policy = ocp.training.preservation_policies.LatestN(self._keep) if self._keep else None
+        with ocp.training.Checkpointer(
+            self.folder, preservation_policy=policy, cleanup_tmp_directories=True, lightweight_initialize=True
+        ) as checkpointer:
+            arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
+            checkpointer.save(number, arrays, force=True, custom_metadata={"format": FORMAT, **notes})
+
+    def latest(self, like: Any) -> Checkpoint | None:
+        """The newest checkpoint, as a pytree with the structure, shapes and types of `like`."""
+        if not (numbers := self.numbers()):
+            return None
+        path = self.folder / str(numbers[-1])
+        expected = _by_path(like)
+        try:
+            notes: Any = ocp.metadata(path, "state").custom_metadata
+            require_format(path, notes["format"])
+            arrays: Any = ocp.load(path, checkpointable_name="state")
+        except InputError:
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many kinds.
+            raise InputError(f"checkpoint {path} is damaged; delete it to go on from the one before") from error
+        if _shapes(arrays) != _shapes(expected):
+            raise InputError(f"checkpoint {path} holds other arrays than this config and method need")
+        tree = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
+        return Checkpoint(numbers[-1], replicate(tree), notes)
+
+    def delete(self) -> None:
+        """Remove the folder."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def require_format(path: Path, found: int) -> None:
+    """Refuse what a later version wrote."""
+    if found > FORMAT:
+        raise InputError(f"{path} has format {found}, and this cil-jax reads up to {FORMAT}; upgrade cil-jax")
+
+
+def _by_path(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def _shapes(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name: (np.shape(leaf), jax.numpy.result_type(leaf)) for name, leaf in arrays.items()}

@@ -1,0 +1,35 @@
+"""A model's scores on evaluation images."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from cil_jax.data.feeds import Samples
+from cil_jax.interfaces import Method, State
+from cil_jax.training import loop, mesh
+
+
+class Scoring:
+    """Scores images, encoding each only once for as long as the encoder is frozen."""
+
+    def __init__(self, method: Method, images: np.ndarray) -> None:
+        self._encoder, self._images = method.encoder, images
+        self._scores = mesh.jit(method.scores)
+        self._weights: list[Any] = []
+        self._features = np.zeros((len(images), method.encoder.network.width), np.float32)
+        self._encoded = np.zeros(len(images), bool)
+
+    def __call__(self, state: State, rows: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n classes"]:
+        weights = jax.tree.leaves(state.encoder)
+        if list(map(id, weights)) != list(map(id, self._weights)):
+            self._weights = weights
+            self._encoded[:] = False
+        if len(missing := rows[~self._encoded[rows]]):
+            # Always at full capacity, so that every stage uses the same compiled programs.
+            samples = Samples.gather(self._images, missing, np.zeros_like(missing), len(self._images))
+            features = loop.complete(self._encoder.job("evaluate", state.encoder, samples), jax.random.key(0))
+            self._features[missing] = np.asarray(features)[: len(missing)]
+            self._encoded[missing] = True
+        return np.asarray(self._scores(*mesh.replicate((state, self._features))))[rows]

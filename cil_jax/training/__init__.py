@@ -1,0 +1,1 @@
+"""The training loop and the pieces that methods build their jobs from."""

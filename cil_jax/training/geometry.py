@@ -1,0 +1,31 @@
+"""Operations on feature vectors that several methods use."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+# Accelerators otherwise round float32 operands to as few as 8 bits, which is too coarse to rank near neighbours.
+EXACT = jax.lax.Precision.HIGHEST
+
+
+def normalise(vectors: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
+    """Scale to unit length. A zero vector stays zero, with a finite gradient."""
+    return vectors * jax.lax.rsqrt(jnp.maximum(jnp.square(vectors).sum(-1, keepdims=True), 1e-12))
+
+
+def cosine(features: Float[Array, "n d"], weights: Float[Array, "classes d"]) -> Float[Array, "n classes"]:
+    """The cosine of the angle between each feature and each class's weights."""
+    return jnp.matmul(normalise(features), normalise(weights).T, precision=EXACT)
+
+
+def class_sums(
+    values: Float[Array, "n d"], labels: Int[Array, "n"], classes: int
+) -> tuple[Float[Array, "classes d"], Float[Array, "classes"]]:
+    """Each class's sum and count. Padding, labelled -1, enters neither."""
+    members = jax.nn.one_hot(labels, classes, dtype=values.dtype)
+    return jnp.matmul(members.T, values, precision=EXACT), members.sum(0)
+
+
+def class_means(sums: Float[Array, "classes d"], counts: Float[Array, "classes"]) -> Float[Array, "classes d"]:
+    """Each class's mean, or zeros if it has no samples."""
+    return sums / jnp.maximum(counts, 1)[:, None]

@@ -1,0 +1,58 @@
+"""A job: one loop that a method asks the runner to drive."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from jaxtyping import Array, Int, PRNGKeyArray
+
+Metrics = dict[str, Array]
+Step = Callable[[Any, Any, Any], tuple[Any, Metrics]]
+Result = TypeVar("Result")
+
+
+class Feed(Protocol):
+    """A pytree of data on the devices, from which batches are cut inside the jitted step."""
+
+    def plan(self, key: PRNGKeyArray) -> Any:
+        """Whatever is drawn once for an epoch, such as its order."""
+
+    def batch(self, plan: Any, key: PRNGKeyArray, index: Int[Array, ""]) -> Any:
+        """The epoch's batch number `index`."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A fold of `step` over batches. Its result is the last carry.
+
+    Jobs whose `step` and `end_epoch` compare equal share their compiled programs.
+
+    Attributes:
+        name: Unique within the stage. It seeds the job's randomness and names its checkpoints.
+        step: `(carry, batch, hyper) -> (carry, metrics)`, pure.
+        carry: The first carry.
+        hyper: Traced values that stay fixed through the job: rates, loss weights, masks, a teacher.
+        steps: Steps in all. The last epoch may be short.
+        end_epoch: `(carry, hyper) -> (carry, metrics)`, pure, called after each epoch.
+        items_per_step: For the rate in the progress bar, with `unit`.
+        convolutional: On CPU such a job is stepped from Python, because XLA:CPU runs a convolution's gradient
+            tens of times slower inside a compiled loop.
+        shared: Offer the result to other runs that ask for the very same computation.
+    """
+
+    name: str
+    step: Step
+    carry: Any
+    feed: Feed
+    hyper: Any
+    steps: int
+    steps_per_epoch: int
+    end_epoch: Callable[[Any, Any], tuple[Any, Metrics]] | None = None
+    items_per_step: int = 1
+    unit: str = "img"
+    convolutional: bool = True
+    shared: bool = False
+
+
+Jobs: TypeAlias = Generator[Job, Any, Result]
+"""A generator that yields jobs, is sent the result of each, and returns a `Result`."""

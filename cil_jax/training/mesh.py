@@ -1,0 +1,69 @@
+"""Data parallelism: `jax.jit` over a one-axis mesh of all devices."""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from cil_jax.cache import cache_dir
+from cil_jax.errors import InputError
+
+Tree = TypeVar("Tree")
+
+# Left to itself XLA:CPU hands convolutions and matrix products to YNNPACK, which is slower than Eigen on these shapes.
+CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def prepare() -> None:
+    """Process-wide settings for a run: the compilation cache, and glibc's allocator. Call before JAX starts."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "xla"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if platform.libc_ver()[0] == "glibc":
+        # A CPU step frees its activations, and glibc would return them to the kernel only to fault them in again.
+        libc = ctypes.CDLL(None)
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
+            libc.mallopt(option, value)
+
+
+def on_cpu() -> bool:
+    """Whether there is no accelerator."""
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def data_mesh() -> Mesh:
+    """All devices on the axis `data`. With explicit axes, JAX's default, indexing by a sharded array raises."""
+    return jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
+
+
+def replicated() -> NamedSharding:
+    """A whole copy on every device."""
+    return NamedSharding(data_mesh(), PartitionSpec())
+
+
+def replicate(tree: Tree) -> Tree:
+    """Put a whole copy of each array on every device."""
+    return jax.device_put(tree, replicated())
+
+
+def shard_batch(array: jax.Array) -> jax.Array:
+    """Split the first axis over the devices, inside a jitted function."""
+    return jax.lax.with_sharding_constraint(array, NamedSharding(data_mesh(), PartitionSpec("data")))
+
+
+def require_divisible(key: str, batch_size: int) -> None:
+    """Refuse a global batch that the devices cannot share equally."""
+    if batch_size % jax.device_count():
+        raise InputError(f"{key} is {batch_size}, which {jax.device_count()} devices cannot share equally")
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with results on every device, and the compiler options of the platform."""
+    compiler_options = CPU_OPTIONS if on_cpu() else None
+    return jax.jit(function, out_shardings=replicated(), compiler_options=compiler_options, **options)
