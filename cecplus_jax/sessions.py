@@ -30,8 +30,7 @@ class Sessions:
             self._rows = splits.draw(self._train.labels, self._classes, data.shots, data.draw)
 
         smallest = int(np.bincount(self._train.labels[self._rows[0]]).min())
-        self.spec = Spec(len(dataset.class_names), data.base_classes, smallest)
-        self.stages = len(self._classes)
+        self.spec = Spec(len(dataset.class_names), len(self._classes), data.base_classes, data.ways, smallest)
         self.class_names = dataset.class_names
         self.images = self._test.images
         self.fingerprint = dataset.fingerprint(*self._rows)

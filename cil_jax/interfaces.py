@@ -1,7 +1,7 @@
 """What a method and a benchmark each give the runner."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,12 +24,16 @@ class Spec:
 
     Attributes:
         classes: Output columns, for all stages together.
+        stages: Sessions or phases in the whole benchmark.
         base_classes: Classes of the first stage.
+        most_new_classes: The most classes that any later stage adds.
         smallest_base_class: Training images of the first stage's smallest class.
     """
 
     classes: int
+    stages: int
     base_classes: int
+    most_new_classes: int
     smallest_base_class: int
 
 
@@ -39,11 +43,19 @@ class Stage:
 
     Attributes:
         classes: The output columns that this stage adds. Earlier stages had those below them.
+        train: The stage's own samples, then any that the method's replay memory names.
+        validation: Held-out samples of the stage's own classes, where the benchmark has them.
     """
 
     index: int
     classes: range
     train: Samples
+    validation: Samples | None = None
+
+    @property
+    def own(self) -> Samples:
+        """`train`, counting only the stage's own samples."""
+        return replace(self.train, count=np.int32(np.count_nonzero(np.asarray(self.train.labels) >= self.classes.start)))
 
 
 class State(Protocol):
@@ -81,7 +93,6 @@ class Benchmark(Protocol):
     """
 
     spec: Spec
-    stages: int
     class_names: Sequence[str]
     images: np.ndarray
     fingerprint: str

@@ -28,7 +28,7 @@ class Samples:
     images: UInt8[Array, "capacity height width 3"]
     labels: Int[Array, "capacity"]
     rows: Int[Array, "capacity"]
-    count: Int[Array, ""]
+    count: Int[Array, ""] | np.int32
 
     @classmethod
     def gather(cls, images: np.ndarray, rows: np.ndarray, labels: np.ndarray, capacity: int = 0) -> "Samples":

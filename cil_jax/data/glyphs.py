@@ -57,12 +57,12 @@ def _draw(stencils: list[list[Image.Image]], per_class: int, rng: np.random.Gene
     labels = np.tile(np.arange(len(stencils), dtype=np.int32), per_class)
     count = len(labels)
     fonts = rng.integers(len(_FONTS), size=count)
-    warps = np.eye(2) + rng.normal(0, 0.1, (count, 2, 2))
+    warps = np.eye(2) + rng.normal(0, 0.15, (count, 2, 2))
     shifts = _CANVAS / 2 * (1 - warps.sum(-1)) + rng.normal(0, 1, (count, 2))
     affines = np.concatenate([warps, shifts[..., None]], -1).reshape(count, 6)
     ink = np.stack([_warp(stencils[c][f], affine) for c, f, affine in zip(labels, fonts, affines, strict=True)])
-    paper, pen = rng.uniform(0, 90, (count, 1, 1, 3)), rng.uniform(140, 255, (count, 1, 1, 3))
-    images = paper + (pen - paper) * ink[..., None] / 255 + rng.normal(0, 10, (count, SIZE, SIZE, 3))
+    paper, pen = rng.uniform(0, 110, (count, 1, 1, 3)), rng.uniform(130, 255, (count, 1, 1, 3))
+    images = paper + (pen - paper) * ink[..., None] / 255 + rng.normal(0, 30, (count, SIZE, SIZE, 3))
     return Split(images.clip(0, 255).astype(np.uint8), labels)
 
 

@@ -1,6 +1,6 @@
 """How a setting's results are shown, and the rows that every format shares."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,8 @@ class Layout:
         summary: Heading by key of the run's summary.
         published: For each published method, its headline score by stage.
         caveat: What to know before comparing with the published scores.
+        matrix: The key under which a record has its headline score on each earlier stage's test images.
+        listings: From a run's stages to further tables, each by its title, with the headings as its first row.
     """
 
     stage_name: str
@@ -24,6 +26,8 @@ class Layout:
     summary: Mapping[str, str]
     published: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
     caveat: str = ""
+    matrix: str | None = None
+    listings: Callable[[Sequence[Mapping[str, Any]]], Mapping[str, Sequence[Sequence[str]]]] | None = None
 
     @property
     def headline(self) -> str:
@@ -39,8 +43,9 @@ class Layout:
         return [self.stage_name, "Classes", *self.scores.values()], rows
 
     def totals(self, results: Mapping[str, Any]) -> dict[str, str]:
-        """The run's summary, by heading."""
-        return {heading: percent(results["summary"][key]) for key, heading in self.summary.items()}
+        """The run's summary, by heading, less what its method does not produce."""
+        summary = results["summary"]
+        return {heading: percent(summary[key]) for key, heading in self.summary.items() if key in summary}
 
 
 def percent(score: float | None) -> str:

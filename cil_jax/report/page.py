@@ -28,14 +28,16 @@ def render(results: Mapping[str, Any], layout: Layout) -> str:
         f"{layout.scores[layout.headline]} by {stage}": plots.headline(results, layout),
         f"All scores by {stage}": plots.breakdown(results, layout),
     }
+    if layout.matrix:
+        figures[f"{layout.scores[layout.headline]} on each earlier {stage}"] = plots.matrix(results, layout, layout.matrix)
+    listings = layout.listings(results["stages"]) if layout.listings else {}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("cil_jax", "report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     return templates.get_template("page.html").render(
         results=results,
         layout=layout,
-        headings=headings,
-        rows=rows,
+        tables={"Scores": [headings, *rows], **listings},
         figures={caption: _data_url(figure) for caption, figure in figures.items()},
     )
 

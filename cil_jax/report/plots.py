@@ -1,5 +1,6 @@
 """Figures of one run."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,19 @@ def breakdown(results: Mapping[str, Any], layout: Layout) -> Figure:
     for key, heading in layout.scores.items():
         _plot_score(axes, results, key, heading)
     axes.legend(frameon=False)
+    return figure
+
+
+def matrix(results: Mapping[str, Any], layout: Layout, key: str) -> Figure:
+    """A heat map of the headline score after each stage, on each earlier stage's test images."""
+    rows = [record[key] for record in results["stages"]]
+    scores = [[*row, *[math.nan] * (len(rows) - len(row))] for row in rows]
+    stage = layout.stage_name.lower()
+    figure = Figure((5.6, 4.4), layout="constrained")
+    axes = figure.add_subplot(xlabel=f"Tested on {stage} k", ylabel=f"Trained up to {stage} j")
+    figure.colorbar(axes.imshow(scores, vmin=0, vmax=100), label=f"{layout.scores[layout.headline]} (%)")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure
 
 

@@ -61,7 +61,7 @@ def _fold(
         state = mesh.replicate(method.init(init_key))
 
     measured_with = environment()
-    for index in range(len(records), min(config.stages or benchmark.stages, benchmark.stages)):
+    for index in range(len(records), min(config.stages or benchmark.spec.stages, benchmark.spec.stages)):
         method_key, jobs_key = jax.random.split(jax.random.fold_in(stages_key, index))
         state = driver.drive(method.learn(state, benchmark.stage(index, state), method_key), index, jobs_key)
         records.append({"stage": index, **benchmark.evaluate(index, partial(scoring, state), state)})

@@ -1,13 +1,37 @@
-"""Choosing the samples that stand for a class."""
+"""Replay memory, and choosing the samples that stand for a class."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jaxtyping import Array, Float, Int
 
-from cil_jax.data.feeds import PADDING
+from cil_jax.data.feeds import PADDING, Samples
 from cil_jax.training.geometry import EXACT, class_means, normalise
+
+
+@struct.dataclass
+class Memory:
+    """Each class's exemplars, as row numbers in the data set and `PADDING` for empty places.
+
+    A method keeps one as `state.memory`, and the benchmark adds those images to the next stage's samples.
+    """
+
+    rows: Int[Array, "classes per_class"]
+
+    @classmethod
+    def empty(cls, classes: int, per_class: int) -> "Memory":
+        """Room for `per_class` exemplars of every class."""
+        return cls(jnp.full((classes, per_class), PADDING, jnp.int32))
+
+    def herded(self, features: Float[Array, "n d"], samples: Samples, classes: range) -> "Memory":
+        """With exemplars of `classes` picked from `samples`, whose features these are."""
+        if not self.rows.size:
+            return self
+        columns = jnp.asarray(classes)
+        picked = herd(features, samples.labels, columns, self.rows.shape[1])
+        return Memory(self.rows.at[columns].set(jnp.where(picked == PADDING, PADDING, samples.rows[picked])))
 
 
 @partial(jax.jit, static_argnames="count")

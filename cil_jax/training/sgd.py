@@ -24,6 +24,28 @@ _RESOLUTION = 1_000_000
 
 
 @struct.dataclass
+class Plateau:
+    """The state of the `plateau` schedule. Optax's own takes no traced settings.
+
+    Attributes:
+        best: The highest validation score so far.
+        stale: Epochs since then, or since the last decay.
+        decays: How often the rate has been lowered.
+    """
+
+    best: Any = np.float32(-1)
+    stale: Any = np.int32(0)
+    decays: Any = np.int32(0)
+
+    def update(self, score: Float[Array, ""], threshold: Float[Array, ""], patience: Int[Array, ""]) -> "Plateau":
+        """Decay once the score has not risen by more than `threshold` for `patience` epochs."""
+        risen = score > self.best + threshold
+        stale = jnp.where(risen, 0, self.stale + 1)
+        decay = stale >= patience
+        return Plateau(jnp.where(risen, score, self.best), jnp.where(decay, 0, stale), self.decays + decay)
+
+
+@struct.dataclass
 class Training:
     """The carry of a training job.
 
@@ -34,12 +56,14 @@ class Training:
     params: Any
     stats: Any
     velocity: Any
-    step: Int[Array, ""] | np.int32
+    step: Any
+    plateau: Plateau | None = None
 
     @classmethod
-    def start(cls, params: Any, stats: Any = None) -> "Training":
+    def start(cls, params: Any, stats: Any = None, plateau: Plateau | None = None) -> "Training":
         """Step 0, at rest."""
-        return cls(params, stats, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params), np.int32(0))
+        velocity = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), params)
+        return cls(params, stats, velocity, np.int32(0), plateau)
 
 
 @dataclass(frozen=True)
@@ -56,9 +80,9 @@ class SgdStep:
     axis_name: str | None = None
 
     @classmethod
-    def from_config(cls, loss: Loss, config: ConfigDict, section: str) -> "SgdStep":
-        """The step for a config section, such as `train`."""
-        require_choice(config, f"{section}.schedule", SCHEDULES)
+    def from_config(cls, loss: Loss, config: ConfigDict, section: str, validated: bool = False) -> "SgdStep":
+        """The step for a config section, such as `train`. Only a job with validation data can follow a plateau."""
+        require_choice(config, f"{section}.schedule", (*SCHEDULES, "plateau") if validated else SCHEDULES)
         require_range(config, f"{section}.learning_rate", f"{section}.weight_decay")
         require_range(config, f"{section}.momentum", f"{section}.decay_factor", high=1)
         require_range(config, f"{section}.decay_epochs", low=1)
@@ -70,11 +94,12 @@ class SgdStep:
         (loss, (stats, metrics)), grads = gradient(carry.params, carry.stats, batch, hyper)
         if self.axis_name:
             loss, metrics, grads = jax.lax.pmean((loss, metrics, grads), self.axis_name)
-        rate = learning_rate(self.schedule, carry.step, sgd)
+        rate = learning_rate(self.schedule, carry, sgd)
         grads = optax.tree.add_scale(grads, sgd["weight_decay"], carry.params)
         updates, trace = optax.trace(sgd["momentum"], self.nesterov).update(grads, optax.TraceState(carry.velocity))
         params = optax.tree.add_scale(carry.params, -rate, updates)
-        return Training(params, stats, trace.trace, carry.step + 1), {"loss": loss, **metrics, "learning_rate": rate}
+        carry = Training(params, stats, trace.trace, carry.step + 1, carry.plateau)
+        return carry, {"loss": loss, **metrics, "learning_rate": rate}
 
 
 def sgd_hyper(section: ConfigDict, steps: int, steps_per_epoch: int) -> Hyper:
@@ -84,13 +109,14 @@ def sgd_hyper(section: ConfigDict, steps: int, steps_per_epoch: int) -> Hyper:
     return {name: np.float32(section[name]) for name in names} | {name: np.int32(n) for name, n in counts.items()}
 
 
-def learning_rate(schedule: str, step: Int[Array, ""] | np.int32, sgd: Hyper) -> Float[Array, ""]:
-    """The rate at a step.
+def learning_rate(schedule: str, carry: Training, sgd: Hyper) -> Float[Array, ""]:
+    """The rate for the carry's next step.
 
-    `step` multiplies it by `decay_factor` every `decay_epochs`. `one_cycle` climbs from 1/25 of it over the first
-    30% of the steps and then falls to almost 0, both along a cosine.
+    `step` multiplies it by `decay_factor` every `decay_epochs`, and `plateau` after that many without progress.
+    `one_cycle` climbs from 1/25 of it over the first 30% of the steps, then falls to almost 0, both along a cosine.
     """
     if schedule == "one_cycle":
         cycle = optax.cosine_onecycle_schedule(_RESOLUTION, peak_value=1.0)
-        return sgd["learning_rate"] * cycle(step / sgd["steps"] * _RESOLUTION)
-    return sgd["learning_rate"] * jnp.power(sgd["decay_factor"], step // sgd["decay_steps"])
+        return sgd["learning_rate"] * cycle(carry.step / sgd["steps"] * _RESOLUTION)
+    decays = carry.plateau.decays if carry.plateau else carry.step // sgd["decay_steps"]
+    return sgd["learning_rate"] * jnp.power(sgd["decay_factor"], decays)

@@ -1,0 +1,1 @@
+"""Configs of the hierarchical setting."""

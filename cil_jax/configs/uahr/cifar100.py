@@ -1,0 +1,45 @@
+"""The released UAHR recipe on IIRC-CIFAR: ResNet-32, 140 epochs a phase. For an accelerator.
+
+    cil run uahr/cifar100
+
+The paper reports a pw-JS of 19.05 in the last phase. Ours: not measured.
+"""
+
+from ml_collections import ConfigDict
+
+from cil_jax.configs.base import base_config
+
+
+def get_config() -> ConfigDict:
+    config = base_config("uahr")
+    config.data.update(order=0, validation_share=0.1, evaluate_on="test")
+    config.model.update(backbone="resnet32", final_relu=False)
+    config.train = ConfigDict(
+        {
+            "epochs": 140,
+            "batch_size": 128,
+            "learning_rate": 1.0,
+            "schedule": "plateau",
+            "decay_epochs": 10,
+            "decay_factor": 0.1,
+            "plateau_threshold": 1e-3,
+            "momentum": 0.9,
+            "nesterov": False,
+            "weight_decay": 1e-5,
+            "temperature": 2.5,
+        }
+    )
+    config.memory = ConfigDict({"per_class": 20})
+    config.uahr = ConfigDict(
+        {
+            "gre": True,
+            "hda": True,
+            "loss": "released",
+            "parents": "released",
+            "margins": "released",
+            "gamma": 10.0,
+            "sigma": 1.0,
+            "margin": 0.1,
+        }
+    )
+    return config

@@ -1,0 +1,1 @@
+"""Incremental implicitly-refined classification (IIRC): the phase protocol, UAHR and its baselines."""

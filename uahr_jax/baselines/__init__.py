@@ -1,0 +1,1 @@
+"""Methods that UAHR is compared with."""

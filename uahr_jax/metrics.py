@@ -1,0 +1,26 @@
+"""Scores of label sets, for each sample, from 0 to 1. They take NumPy or JAX arrays."""
+
+from typing import Any
+
+from jaxtyping import Array, Bool
+from numpy import ndarray
+
+Labels = Bool[Array | ndarray, "n classes"]
+
+
+def jaccard(predicted: Labels, true: Labels) -> Any:
+    """The size of the sets' intersection over that of their union."""
+    return (predicted & true).sum(-1) / (predicted | true).sum(-1).clip(min=1)
+
+
+def precision_weighted_jaccard(predicted: Labels, true: Labels) -> Any:
+    """Jaccard similarity times precision (UAHR, Eq. 6).
+
+    An empty prediction scores 0, as in the IIRC benchmark.
+    """
+    return jaccard(predicted, true) * (predicted & true).sum(-1) / predicted.sum(-1).clip(min=1)
+
+
+def strict_accuracy(predicted: Labels, true: Labels) -> Any:
+    """Whether the sets are equal."""
+    return (predicted == true).all(-1)

@@ -1,0 +1,129 @@
+"""The IIRC protocol: phases of superclasses and subclasses, trained with one label and tested with all."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from cil_jax.config import require_choice, require_range
+from cil_jax.data.feeds import PADDING, Samples
+from cil_jax.data.sources import load_dataset
+from cil_jax.errors import InputError
+from cil_jax.interfaces import Record, Scorer, Spec, Stage
+from uahr_jax import hierarchy, metrics, presentation
+from uahr_jax.splits import Splits
+
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+class Phases:
+    """Output columns follow the class order. A label is predicted when its score is at least 0.
+
+    A method's state may have `memory`, a `Memory` whose images join the next phase, and `parents`, the column that it
+    takes for each column's parent (-1 for none), which is scored against the true hierarchy.
+    """
+
+    def __init__(self, config: ConfigDict) -> None:
+        require_range(config, "data.order")
+        require_range(config, "memory.per_class", high=10_000)
+        require_range(config, "data.validation_share", high=0.49)
+        require_choice(config, "data.evaluate_on", ("test", "posttask_valid"))
+        data, dataset = config.data, load_dataset(config)
+        self._hierarchy, self._order = hierarchy.load(data.name, data.splits, data.order, dataset)
+        self._splits = Splits(
+            self._hierarchy, dataset.class_names, dataset.train.labels, dataset.test.labels, data.validation_share
+        )
+        self.class_names = [name for names in self._order for name in names]
+        self._columns = [range(*ends) for ends in pairwise(accumulate(map(len, self._order), initial=0))]
+        self._training_images, self._per_class = dataset.train.images, config.memory.per_class
+        self._train, self._validation = self._labelled("train"), self._labelled("intask_valid")
+
+        self._split = data.evaluate_on
+        self._evaluation_rows = np.unique(self._splits.complete(self._split, self.class_names))
+        evaluated = dataset.test if self._split == "test" else dataset.train
+        self.images = evaluated.images[self._evaluation_rows]
+        self._truth = self._splits.memberships(self.class_names)[evaluated.labels[self._evaluation_rows]]
+
+        sizes = np.bincount(np.concatenate([labels for _, labels in self._train]), minlength=len(self.class_names))
+        needs = {"train": sizes, self._split: self._truth.sum(0)}
+        if config.train.schedule == "plateau":
+            held_out = np.concatenate([labels for _, labels in self._validation])
+            needs["intask_valid"] = np.bincount(held_out, minlength=len(sizes))
+        for split, counts in needs.items():
+            if not counts.all():
+                raise InputError(f"class {self.class_names[counts.argmin()]!r} has no images in the split {split}")
+
+        base, most_new = len(self._order[0]), max(map(len, self._order[1:]), default=1)
+        self.spec = Spec(len(sizes), len(self._order), base, most_new, int(sizes[:base].min()))
+        self.fingerprint = dataset.fingerprint(*(array for phase in self._train for array in phase))
+        note = "" if self._split == "test" else ", scored on post-task validation"
+        self.layout = presentation.layout(data.name, f"{dataset.description}, class order {data.order}{note}")
+
+    def stage(self, index: int, state: Any) -> Stage:
+        """The phase's images with its own labels only, and the exemplars that the state's memory names."""
+        own, replayed = self._train[index], self._replayed(index, state)
+        rows, labels = (np.concatenate(pair) for pair in zip(own, replayed, strict=True))
+        # Every phase after the first is padded to one size.
+        room = (_largest(self._train[1:]) + self._per_class * self._columns[-1].start) if index else 0
+        train = Samples.gather(self._training_images, rows, labels, room)
+        room = _largest(self._validation[1:]) if index else 0
+        validation = Samples.gather(self._training_images, *self._validation[index], room)
+        return Stage(index, self._columns[index], train, validation)
+
+    def evaluate(self, index: int, scorer: Scorer, state: Any) -> Record:
+        """R_j (Eq. 7) as `pw_js` and each R_jk (Eq. 6) as `pw_js_by_phase`, against every label seen so far."""
+        seen = self._columns[index].stop
+        rows = np.flatnonzero(self._truth[:, :seen].any(1))
+        predicted, true = scorer(rows)[:, :seen] >= 0, self._truth[rows, :seen]
+        scores = 100 * metrics.precision_weighted_jaccard(predicted, true)
+        record = {
+            "classes": seen,
+            "train_size": len(self._train[index][0]),
+            "test_size": len(rows),
+            "pw_js": float(scores.mean()),
+            "jaccard": float(100 * metrics.jaccard(predicted, true).mean()),
+            "strict_accuracy": float(100 * metrics.strict_accuracy(predicted, true).mean()),
+            "pw_js_by_phase": [float(scores[true[:, own].any(1)].mean()) for own in self._columns[: index + 1]],
+        }
+        parents = getattr(state, "parents", None)
+        return record if parents is None or not index else record | self._judge_parents(index, np.asarray(parents))
+
+    def summarise(self, stages: Sequence[Record]) -> Record:
+        """The last and the average pw-JS, and how many parents were right."""
+        scores = [record["pw_js"] for record in stages]
+        parents = {key: stages[-1][key] for key in ("parent_accuracy",) if key in stages[-1]}
+        return {"split": self._split, "last_pw_js": scores[-1], "average_pw_js": float(np.mean(scores)), **parents}
+
+    def _labelled(self, split: str) -> list[Labelled]:
+        phases = (self._splits.incomplete(split, names) for names in self._order)
+        return [(rows, labels + columns.start) for (rows, labels), columns in zip(phases, self._columns, strict=True)]
+
+    def _replayed(self, index: int, state: Any) -> Labelled:
+        memory = getattr(state, "memory", None)
+        table = np.empty((0, 0), int) if memory is None else np.asarray(memory.rows)
+        labels, places = np.nonzero(table != PADDING)
+        rows = table[labels, places]
+        if np.bincount(labels).max(initial=0) > self._per_class:
+            raise ValueError(f"the method's memory holds more than memory.per_class = {self._per_class} of a class")
+        shown = {pair for phase in self._train[:index] for pair in zip(*(a.tolist() for a in phase), strict=True)}
+        if not shown.issuperset(zip(rows.tolist(), labels.tolist(), strict=True)):
+            raise ValueError("the method's memory names an image that it was never shown with that label")
+        return rows, labels
+
+    def _judge_parents(self, index: int, parents: np.ndarray) -> Record:
+        """The new classes' parents, and the share right among the data set's own classes since the first phase."""
+        names, truth = self.class_names, self._hierarchy.parents
+        columns = range(self._columns[0].stop, self._columns[index].stop)
+        inferred = {names[column]: names[parents[column]] if parents[column] >= 0 else None for column in columns}
+        right = [parent == truth[name] for name, parent in inferred.items() if name in self._hierarchy.leaves]
+        return {
+            "parents": {name: inferred[name] for name in self._order[index]},
+            "true_parents": {name: truth[name] for name in self._order[index]},
+            "parent_accuracy": 100 * sum(right) / len(right) if right else None,
+        }
+
+
+def _largest(phases: Sequence[Labelled]) -> int:
+    return max(len(rows) for rows, _ in phases)

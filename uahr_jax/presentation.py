@@ -1,0 +1,41 @@
+"""How IIRC results are shown, and the published scores that they stand beside."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cil_jax.report.layout import Layout
+
+# pw-JS by phase, from Table 2 and Fig. 6 of the UAHR paper (Yang, Zhu, Zheng and Cao, NeurIPS 2022).
+PUBLISHED = {
+    "cifar100": {
+        "UAHR": {5: 30.11, 10: 25.31, 15: 23.56, 21: 19.05},
+        "iCaRL-CNN": {5: 23.0, 10: 16.5, 15: 15.0, 21: 14.5},
+    },
+}
+_CAVEAT = (
+    "Published test scores are from Yang et al. (2022): UAHR on class order 0, and iCaRL-CNN as the mean of ten orders,"
+    " read from a plot. Both use a ResNet-32 and 140 epochs a phase, and are a like-for-like target only for that recipe."
+)
+
+
+def layout(name: str, description: str) -> Layout:
+    """The layout for a data set."""
+    return Layout(
+        "Phase",
+        description,
+        {"pw_js": "pw-JS", "jaccard": "Jaccard", "strict_accuracy": "Strict accuracy"},
+        {"last_pw_js": "Last phase", "average_pw_js": "Average", "parent_accuracy": "Parents right"},
+        PUBLISHED.get(name, {}),
+        _CAVEAT,
+        matrix="pw_js_by_phase",
+        listings=_inferred_hierarchy,
+    )
+
+
+def _inferred_hierarchy(stages: Sequence[Mapping[str, Any]]) -> dict[str, list[list[str]]]:
+    rows = []
+    for record in stages:
+        for name, parent in record.get("parents", {}).items():
+            true = record["true_parents"][name]
+            rows.append([str(record["stage"]), name, parent or "-", true or "-", "yes" if parent == true else "no"])
+    return {"Inferred hierarchy": [["Phase", "Class", "Inferred parent", "True parent", "Right"], *rows]} if rows else {}

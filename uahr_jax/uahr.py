@@ -1,0 +1,123 @@
+"""UAHR: iCaRL-CNN with class centres pushed apart (GRE) and distillation aligned to inferred parents (HDA)."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+from ml_collections import ConfigDict
+
+from cil_jax.backbones.encoder import Encoder, Features
+from cil_jax.config import require_choice, require_range
+from cil_jax.data.feeds import Batch
+from cil_jax.interfaces import Spec, Stage
+from cil_jax.training.job import Jobs, Metrics
+from cil_jax.training.sgd import Hyper, Loss
+from uahr_jax import hda
+from uahr_jax.baselines.icarl_cnn import IcarlCnn, State
+from uahr_jax.classifier import Head, Outputs, forward, head_logits
+from uahr_jax.gre import extension_loss
+from uahr_jax.losses import Columns, Scalar, classification_loss, distillation_loss, icarl_loss
+
+FORMS = ("paper", "released")
+
+
+def total_loss(outputs: Outputs, labels: Int[Array, "n"], hyper: Hyper, form: str) -> tuple[Scalar, Metrics]:
+    """Eq. 5, or the released code's version of it.
+
+    The released form is iCaRL's loss plus the new classes' mean extension loss, weighted to stay below a tenth of it.
+    """
+    columns: Columns = hyper["columns"]
+    if form == "paper":
+        extension, _ = extension_loss(outputs.features, labels, columns.seen, hyper["sigma"])
+        entropy = classification_loss(outputs.logits, labels, columns)
+        entropy += distillation_loss(outputs.logits, outputs.taught, columns)
+        weight = hyper["gamma"] * (columns.phase > 0)
+    else:
+        _, extension = extension_loss(outputs.features, labels, columns.new, hyper["sigma"])
+        entropy = icarl_loss(outputs.logits, labels, outputs.taught, columns, hyper["temperature"])
+        weight = jax.lax.stop_gradient(entropy / (10 * extension + 1))
+    return entropy + hyper["gre"] * weight * extension, {"cross_entropy": entropy, "extension": extension}
+
+
+@dataclass(frozen=True)
+class UahrLoss:
+    """A step's loss. `stats["votes"]` counts how often this epoch's batches gave each new class each parent."""
+
+    encoder: Encoder
+    spec: Spec
+    loss_form: str
+    parent_form: str
+    margin_form: str
+
+    def __call__(self, params: Any, stats: Any, batch: Batch, hyper: Hyper) -> tuple[Scalar, tuple[Any, Metrics]]:
+        outputs, encoder_stats = forward(self.encoder, params, stats["encoder"], batch, hyper)
+        stats = stats | {"encoder": encoder_stats}
+        if outputs.teacher_features is not None:
+            members, earlier = _masks(batch.labels, hyper["columns"], self.spec)
+            if self.parent_form == "paper":
+                parents = hyper["parents"]
+            else:
+                parents = hda.released_parents(outputs.taught, outputs.teacher_features, members, earlier)
+            # The first column counts "no parent".
+            cast = jax.nn.one_hot(parents + 1, self.spec.classes + 1, dtype=jnp.int32) * members.any(1, keepdims=True)
+            stats["votes"] = cast + jnp.where(batch.index == 0, 0, stats["votes"])
+            old = hyper["columns"].old
+            taught = hda.align(outputs.taught, members, parents, old, hyper["margin"], self.margin_form)
+            outputs = outputs._replace(taught=taught)
+        loss, metrics = total_loss(outputs, batch.labels, hyper, self.loss_form)
+        return loss, (stats, metrics)
+
+
+class Uahr(IcarlCnn):
+    """Yang et al., "Uncertainty-Aware Hierarchical Refinement for Incremental Implicitly-Refined Classification"."""
+
+    def __init__(self, config: ConfigDict, spec: Spec) -> None:
+        for part in ("loss", "parents", "margins"):
+            require_choice(config, f"uahr.{part}", FORMS)
+        require_range(config, "uahr.gamma")
+        require_range(config, "uahr.sigma", low=1e-3)
+        require_range(config, "uahr.margin", high=1)
+        super().__init__(config, spec)
+
+    def loss(self) -> Loss:
+        """Eq. 5 in the configured forms."""
+        options = self.config.uahr
+        return UahrLoss(self.encoder, self.spec, options.loss, options.parents, options.margins)
+
+    def init(self, key: PRNGKeyArray) -> State:
+        """As iCaRL-CNN starts, with no parents."""
+        return replace(super().init(key), parents=jnp.full(self.spec.classes, hda.NO_PARENT, jnp.int32))
+
+    def train(self, state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
+        """Train on the phase, and record each new class's parent: the last epoch's most frequent one."""
+        options = self.config.uahr
+        values = {"gre": options.gre, "gamma": options.gamma, "sigma": options.sigma}
+        hyper: Hyper = {name: np.float32(value) for name, value in values.items()}
+        hyper["margin"] = np.float32(options.margin * options.hda)
+        if stage.index and options.parents == "paper":
+            features = yield self.encoder.job("teacher-features", state.encoder, stage.own)
+            columns = Columns(state.arrival, jnp.int32(stage.index))
+            hyper["parents"] = _algorithm_1(state.head, features, stage.train.labels, columns, key, self.spec)
+        votes = np.zeros((self.spec.most_new_classes, self.spec.classes + 1), np.int32)
+        state, stats = yield from self.fit(state, stage, hyper, {"votes": votes})
+        if not stage.index:
+            return state
+        parents = np.asarray(stats["votes"]).argmax(1)[: len(stage.classes)] - 1
+        return replace(state, parents=state.parents.at[jnp.asarray(stage.classes)].set(parents))
+
+
+def _masks(labels: Int[Array, "n"], columns: Columns, spec: Spec) -> tuple[hda.Members, hda.Earlier]:
+    members = labels == columns.old.sum() + jnp.arange(spec.most_new_classes)[:, None]
+    return members, columns.old & (columns.arrival == jnp.arange(spec.stages)[:, None])
+
+
+@partial(jax.jit, static_argnames="spec")
+def _algorithm_1(
+    head: Head, features: Features, labels: Int[Array, "n"], columns: Columns, key: PRNGKeyArray, spec: Spec
+) -> hda.Parents:
+    shuffled = jax.random.permutation(key, len(labels))
+    return hda.paper_parents(head_logits(head, features), features, *_masks(labels, columns, spec), shuffled)
