@@ -77,7 +77,7 @@ class CecPlus(Prototypes):
     def similarity(self, state: State, features: Features) -> Float[Array, "n classes"]:
         """The cosine between refined features and refined prototypes."""
         module, form = state.module, self.config.krrm.form
-        return cosine(*(krrm.refine(module, x, module["knowledge"], form) for x in (features, state.prototypes)))
+        return cosine(*krrm.refine_together(module, (features, state.prototypes), module["knowledge"], form))
 
 
 def _check(config: ConfigDict, spec: Spec) -> None:

@@ -51,17 +51,14 @@ class EpisodeFeed:
 
     def choose(self, key: PRNGKeyArray) -> Choice:
         """Distinct classes, and distinct images of each."""
-        class_key, turn_key, image_key, view_key = jax.random.split(key, 4)
-        images = self.shots + self.queries
-        classes = jax.lax.top_k(jax.random.uniform(class_key, (len(self.members),)), self.ways)[1]
-        members = jnp.asarray(self.members)[classes]
-        lots = jnp.where(members == PADDING, -1, jax.random.uniform(image_key, members.shape))
-        return Choice(
-            classes,
-            jax.random.randint(turn_key, (self.ways,), 1, TURNS),
-            jnp.take_along_axis(members, jax.lax.top_k(lots, images)[1], 1),
-            jax.random.randint(view_key, (2, self.ways, images), 0, len(self.table)),
-        )
+        images, members = self.shots + self.queries, jnp.asarray(self.members)
+        lots = jax.random.uniform(key, (self.ways, 2 + 3 * images))
+        classes = _distinct(lots[:, 0], jnp.array(len(members)))
+        turns = 1 + (lots[:, 1] * (TURNS - 1)).astype(int)
+        image_lots, *view_lots = jnp.split(lots[:, 2:], 3, 1)
+        places = jax.vmap(_distinct)(image_lots, (members != PADDING).sum(1)[classes])
+        views = (jnp.stack(view_lots) * len(self.table)).astype(int)
+        return Choice(classes, turns, members[classes[:, None], places], views)
 
     def batch(self, plan: None, key: PRNGKeyArray, index: Int[Array, ""]) -> Episode:
         """One episode."""
@@ -90,3 +87,11 @@ def cache_features(
         for turns in range(0 if views else 1, TURNS):
             tables.append((yield encoder.job(f"view{view}-turn{turns}", variables, samples, views > 0, turns)))
     return jnp.stack(tables).reshape(-1, TURNS, *plain.shape)
+
+
+def _distinct(lots: Float[Array, "k"], size: Int[Array, ""]) -> Int[Array, "k"]:
+    """A uniform draw from range(size) without replacement, from k lots in [0, 1), where shuffling would take `size`."""
+    order = jnp.arange(len(lots))
+    # Pick i is a place among the numbers that the picks before it left. Put those back, last first.
+    places = (lots * (size - order)).astype(int)
+    return jax.lax.fori_loop(0, len(lots), lambda i, p: p + ((order > order[~i]) & (p >= p[~i])), places)

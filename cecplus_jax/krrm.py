@@ -4,6 +4,9 @@
 vectors to refine, so products of matrices are taken on the knowledge's side first.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -28,7 +31,10 @@ def init(key: PRNGKeyArray, width: int, form: str) -> Params:
 def relation(params: Params, vectors: Vectors, knowledge: Knowledge) -> Float[Array, "n known"]:
     """Each vector's attention over the knowledge (Eq. 3)."""
     keys = jnp.einsum("ke,de->kd", knowledge @ params["key"], params["query"]) / vectors.shape[-1] ** 0.5
-    return jax.nn.softmax(jnp.einsum("nd,kd->nk", vectors, keys))
+    logits = vectors @ keys.T
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
+    # A softmax whose sum is a matrix product: XLA:CPU fuses `jax.nn.softmax` on rows this short into a slow kernel.
+    return weights / (weights @ jnp.ones((len(keys), 1)))
 
 
 def refine(params: Params, vectors: Vectors, knowledge: Knowledge, form: str) -> Vectors:
@@ -43,3 +49,9 @@ def refine(params: Params, vectors: Vectors, knowledge: Knowledge, form: str) ->
     summed = vectors + attention @ (values @ params["output"]) + params["output_bias"]
     normed = jax.nn.standardize(summed, epsilon=1e-5) * params["norm_scale"] + params["norm_bias"]
     return normed - normed.mean(-1, keepdims=True)
+
+
+def refine_together(params: Params, parts: Sequence[Vectors], knowledge: Knowledge, form: str) -> list[Vectors]:
+    """`refine` for several arrays, in one pass so that they share the products on the knowledge's side."""
+    refined = refine(params, jnp.concatenate(parts), knowledge, form)
+    return jnp.split(refined, list(accumulate(map(len, parts[:-1]))))

@@ -12,29 +12,32 @@ from cil_jax.training.geometry import cosine
 from cil_jax.training.job import Metrics
 from cil_jax.training.sgd import Hyper
 
+# Classes come first, so that every reduction over them runs along whole rows of queries.
+Scores = Float[Array, "classes n"]
+
 
 def hard_concepts(
-    similarity: Float[Array, "n classes"], labels: Int[Array, "n"], top_k: Int[Array, ""]
-) -> Bool[Array, "n classes"]:
+    similarity: Scores, is_true: Bool[Array, "classes n"], top_k: Int[Array, ""]
+) -> Bool[Array, "classes n"]:
     """Each query's true class and its `top_k - 1` nearest others (Algorithm 1, lines 9 and 12).
 
     A mask by rank leaves shapes alone, so K is traced and each classifier weight is refined once for all queries.
     """
-    columns = jnp.arange(similarity.shape[1])
-    scores = jnp.where(columns == labels[:, None], jnp.inf, similarity)
-    # Counting rivals is several times faster than sorting rows this short. Ties go to the lower column.
-    rival, own = scores.T[:, :, None], scores[None]
-    ahead = (rival > own) | ((rival == own) & (columns[:, None, None] < columns))
-    return ahead.sum(0, dtype=jnp.float32) < top_k
+    classes, scores = jnp.arange(len(similarity)), jnp.where(is_true, jnp.inf, similarity)
+
+    # Counting rivals is several times faster than sorting lists this short. Ties go to the lower class.
+    def count(ranks: Array, rival: tuple[Array, Array]) -> tuple[Array, None]:
+        score, label = rival
+        return ranks + jnp.where(label < classes[:, None], score >= scores, score > scores), None
+
+    return jax.lax.scan(count, jnp.zeros(scores.shape, int), (scores, classes), unroll=64)[0] < top_k
 
 
-def hard_concept_loss(
-    mined: Float[Array, "n classes"], refined: Float[Array, "n classes"], labels: Int[Array, "n"], hyper: Hyper
-) -> Float[Array, ""]:
+def hard_concept_loss(mined: Scores, refined: Scores, labels: Int[Array, "n"], hyper: Hyper) -> Float[Array, ""]:
     """Mean cross-entropy of the refined cosines, over the concepts that the unrefined ones find hardest."""
-    logits = hyper["scale"] * refined
-    normaliser = jax.nn.logsumexp(logits, 1, where=hard_concepts(mined, labels, hyper["top_k"]))
-    return (normaliser - (logits * jax.nn.one_hot(labels, logits.shape[1])).sum(1)).mean()
+    logits, is_true = hyper["scale"] * refined, jnp.arange(len(refined))[:, None] == labels
+    hard = jnp.where(hard_concepts(mined, is_true, hyper["top_k"]), logits, -jnp.inf)
+    return (jax.nn.logsumexp(hard, 0) - logits.sum(0, where=is_true)).mean()
 
 
 @dataclass(frozen=True)
@@ -51,15 +54,17 @@ class PirlLoss:
         queries = episode.query.reshape(-1, width)
         local_weights = episode.support.mean(2).reshape(-1, width)  # Lines 7 and 8.
         global_weights = hyper["prototypes"].at[episode.classes].set(local_weights[:ways])  # Lines 4 and 11.
-        weights = jnp.concatenate([local_weights, global_weights])
 
         knowledge = params["knowledge"] if "knowledge" in params else hyper["knowledge"]
-        mined = cosine(queries, weights)
-        refined = cosine(*(krrm.refine(params, vectors, knowledge, self.form) for vectors in (queries, weights)))
+        parts = (queries, local_weights, global_weights)
+        new_queries, new_local, new_global = krrm.refine_together(params, parts, knowledge, self.form)
 
-        local, whole = (slice(None), slice(2 * ways)), (slice(upright), slice(2 * ways, None))
+        labels = jnp.arange(2 * upright) // per_class
         # Eq. 6 adds the means over the upright and the rotated queries, which are equally many.
-        local_loss = 2 * hard_concept_loss(mined[local], refined[local], jnp.arange(2 * upright) // per_class, hyper)
-        global_loss = hard_concept_loss(mined[whole], refined[whole], episode.classes.repeat(per_class), hyper)
+        local_loss = 2 * hard_concept_loss(
+            cosine(local_weights, queries), cosine(new_local, new_queries), labels, hyper
+        )
+        mined, refined = cosine(global_weights, queries[:upright]), cosine(new_global, new_queries[:upright])
+        global_loss = hard_concept_loss(mined, refined, episode.classes.repeat(per_class), hyper)
         loss = hyper["local_weight"] * local_loss + hyper["global_weight"] * global_loss
         return loss, (stats, {"local": local_loss, "global": global_loss})

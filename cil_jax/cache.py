@@ -1,4 +1,4 @@
-"""Where downloads, demo data and compiled programs are kept between runs."""
+"""Where downloads and compiled programs are kept between runs."""
 
 import os
 from pathlib import Path

@@ -18,9 +18,7 @@ _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 _OPTIONAL = {"stages", "data.dir", "data.splits", "data.draw"}
 
 
-def load_config(
-    source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any] | None = None
-) -> ConfigDict:
+def load_config(source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Load a config and lock it, so that a mistyped key is an error.
 
     Args:

@@ -55,7 +55,9 @@ class Stage:
     @property
     def own(self) -> Samples:
         """`train`, counting only the stage's own samples."""
-        return replace(self.train, count=np.int32(np.count_nonzero(np.asarray(self.train.labels) >= self.classes.start)))
+        return replace(
+            self.train, count=np.int32(np.count_nonzero(np.asarray(self.train.labels) >= self.classes.start))
+        )
 
 
 class State(Protocol):

@@ -90,7 +90,9 @@ def load(name: str, folder: str | None, number: int, dataset: Dataset) -> tuple[
         return hierarchy, draw_order(hierarchy, number)
 
     hierarchy_file, order_file = (
-        Path(folder, file).expanduser() if folder else files.download(f"{URL}/{file}", SHA256[file], file, "data.splits")
+        Path(folder, file).expanduser()
+        if folder
+        else files.download(f"{URL}/{file}", SHA256[file], file, "data.splits")
         for file in (f"iirc_{name}_hierarchy.json", f"iirc_{name}_task_configurations.json")
     )
     tree = files.read_json(hierarchy_file)

@@ -14,7 +14,7 @@ PUBLISHED = {
 }
 _CAVEAT = (
     "Published test scores are from Yang et al. (2022): UAHR on class order 0, and iCaRL-CNN as the mean of ten orders,"
-    " read from a plot. Both use a ResNet-32 and 140 epochs a phase, and are a like-for-like target only for that recipe."
+    " read from a plot. They are a like-for-like target only for the released recipe: ResNet-32, 140 epochs a phase."
 )
 
 
@@ -38,4 +38,6 @@ def _inferred_hierarchy(stages: Sequence[Mapping[str, Any]]) -> dict[str, list[l
         for name, parent in record.get("parents", {}).items():
             true = record["true_parents"][name]
             rows.append([str(record["stage"]), name, parent or "-", true or "-", "yes" if parent == true else "no"])
-    return {"Inferred hierarchy": [["Phase", "Class", "Inferred parent", "True parent", "Right"], *rows]} if rows else {}
+    return (
+        {"Inferred hierarchy": [["Phase", "Class", "Inferred parent", "True parent", "Right"], *rows]} if rows else {}
+    )

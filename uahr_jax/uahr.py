@@ -64,7 +64,7 @@ class UahrLoss:
                 parents = hda.released_parents(outputs.taught, outputs.teacher_features, members, earlier)
             # The first column counts "no parent".
             cast = jax.nn.one_hot(parents + 1, self.spec.classes + 1, dtype=jnp.int32) * members.any(1, keepdims=True)
-            stats["votes"] = cast + jnp.where(batch.index == 0, 0, stats["votes"])
+            stats["votes"] = cast + jnp.where(batch.number == 0, 0, stats["votes"])
             old = hyper["columns"].old
             taught = hda.align(outputs.taught, members, parents, old, hyper["margin"], self.margin_form)
             outputs = outputs._replace(taught=taught)

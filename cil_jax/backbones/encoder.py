@@ -85,6 +85,6 @@ class _EncodeStep:
     encoder: Encoder
 
     def __call__(self, table: Features, batch: Batch, hyper: dict[str, Any]) -> tuple[Features, dict[str, Array]]:
-        positions = batch.index * len(batch.images) + jnp.arange(len(batch.images))
+        positions = batch.number * len(batch.images) + jnp.arange(len(batch.images))
         positions = jnp.where(positions < hyper["count"], positions, len(table))
         return table.at[positions].set(self.encoder.features(hyper["variables"], batch.images), mode="drop"), {}

@@ -38,6 +38,7 @@ def base_config(setting: str) -> ConfigDict:
 
 def use_glyphs(config: ConfigDict) -> None:
     """Switch a config to the generated demo data, and to a network that learns it in seconds."""
-    config.data.update(name="glyphs", train_per_class=100, test_per_class=20)
+    with config.unlocked():
+        config.data.update(name="glyphs", train_per_class=100, test_per_class=20)
     config.model.update(backbone="resnet8", encode_batch_size=64)
     config.augment.update(size=16, crop="pad", pad=1, flip=False)

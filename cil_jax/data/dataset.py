@@ -36,5 +36,5 @@ class Dataset:
         digest = hashlib.sha256()
         numbers = (array.astype("<i8") for array in (self.train.labels, self.test.labels, *selections))
         for array in (self.train.images, self.test.images, *numbers):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:32]

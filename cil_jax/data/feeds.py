@@ -1,7 +1,7 @@
 """Images kept on the device, and the batches that are cut from them inside the jitted step."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,8 @@ class Samples:
         padding = (0, max(capacity - len(rows), 0))
         labels, numbers = (np.pad(a.astype(np.int32), padding, constant_values=PADDING) for a in (labels, rows))
         pixels = np.pad(images[rows], (padding, (0, 0), (0, 0), (0, 0)))
-        return cls(*replicate((pixels, labels, numbers, np.int32(len(rows)))))
+        arrays: Any = (pixels, labels, numbers, np.int32(len(rows)))
+        return replicate(cls(*arrays))
 
     def batches(self, batch_size: int) -> int:
         """How many batches cover the real samples."""
@@ -44,11 +45,11 @@ class Samples:
 
 
 class Batch(NamedTuple):
-    """One step's images. `index` counts batches from the start of the epoch."""
+    """One step's images. `number` counts batches from the start of the epoch."""
 
     images: Images
     labels: Int[Array, "n"]
-    index: Int[Array, ""]
+    number: Int[Array, ""]
 
 
 @struct.dataclass

@@ -29,7 +29,9 @@ def render(results: Mapping[str, Any], layout: Layout) -> str:
         f"All scores by {stage}": plots.breakdown(results, layout),
     }
     if layout.matrix:
-        figures[f"{layout.scores[layout.headline]} on each earlier {stage}"] = plots.matrix(results, layout, layout.matrix)
+        figures[f"{layout.scores[layout.headline]} on each earlier {stage}"] = plots.matrix(
+            results, layout, layout.matrix
+        )
     listings = layout.listings(results["stages"]) if layout.listings else {}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("cil_jax", "report"), autoescape=True, undefined=jinja2.StrictUndefined

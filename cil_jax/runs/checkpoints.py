@@ -1,6 +1,10 @@
 """Versioned Orbax checkpoints."""
 
+import glob
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,10 +43,13 @@ class Series:
     def save(self, number: int, tree: Any, **notes: Any) -> None:
         """Add a checkpoint, then drop the oldest beyond `keep`."""
         policy = ocp.training.preservation_policies.LatestN(self._keep) if self._keep else None
-        with ocp.training.Checkpointer(
-            self.folder, preservation_policy=policy, cleanup_tmp_directories=True, lightweight_initialize=True
-        ) as checkpointer:
-            arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
+        arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
+        with (
+            _without_wildcards(self.folder) as folder,
+            ocp.training.Checkpointer(
+                folder, preservation_policy=policy, cleanup_tmp_directories=True, lightweight_initialize=True
+            ) as checkpointer,
+        ):
             checkpointer.save(number, arrays, force=True, custom_metadata={"format": FORMAT, **notes})
 
     def latest(self, like: Any) -> Checkpoint | None:
@@ -50,7 +57,6 @@ class Series:
         if not (numbers := self.numbers()):
             return None
         path = self.folder / str(numbers[-1])
-        expected = _by_path(like)
         try:
             notes: Any = ocp.metadata(path, "state").custom_metadata
             require_format(path, notes["format"])
@@ -59,9 +65,9 @@ class Series:
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
             raise InputError(f"checkpoint {path} is damaged; delete it to go on from the one before") from error
-        if _shapes(arrays) != _shapes(expected):
+        if _shapes(arrays) != _shapes(_by_path(like)):
             raise InputError(f"checkpoint {path} holds other arrays than this config and method need")
-        tree = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
+        tree = jax.tree.map_with_path(lambda at, x: arrays[_name(at)] if x.size else np.empty(x.shape, x.dtype), like)
         return Checkpoint(numbers[-1], replicate(tree), notes)
 
     def delete(self) -> None:
@@ -75,9 +81,26 @@ def require_format(path: Path, found: int) -> None:
         raise InputError(f"{path} has format {found}, and this cil-jax reads up to {FORMAT}; upgrade cil-jax")
 
 
+@contextmanager
+def _without_wildcards(folder: Path) -> Iterator[Path]:
+    """Another path to the folder. Orbax reads `runs [1]` as a glob pattern, and then saves what it cannot open."""
+    if glob.escape(str(folder)) == str(folder):
+        yield folder
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "checkpoints")).symlink_to(folder)
+        yield link
+
+
 def _by_path(tree: Any) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(tree)}
+    # Orbax refuses empty arrays, and there is nothing in them to store.
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _shapes(arrays: dict[str, Any]) -> dict[str, Any]:
-    return {name: (np.shape(leaf), jax.numpy.result_type(leaf)) for name, leaf in arrays.items()}
+    return {name: (leaf.shape, jax.numpy.result_type(leaf)) for name, leaf in arrays.items()}

@@ -10,12 +10,13 @@ EXACT = jax.lax.Precision.HIGHEST
 
 def normalise(vectors: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
     """Scale to unit length. A zero vector stays zero, with a finite gradient."""
-    return vectors * jax.lax.rsqrt(jnp.maximum(jnp.square(vectors).sum(-1, keepdims=True), 1e-12))
+    return vectors * _inverse_lengths(vectors)
 
 
 def cosine(features: Float[Array, "n d"], weights: Float[Array, "classes d"]) -> Float[Array, "n classes"]:
     """The cosine of the angle between each feature and each class's weights."""
-    return jnp.matmul(normalise(features), normalise(weights).T, precision=EXACT)
+    products = jnp.einsum("nd,cd->nc", features, weights, precision=EXACT)
+    return products * _inverse_lengths(features) * _inverse_lengths(weights).T
 
 
 def class_sums(
@@ -29,3 +30,7 @@ def class_sums(
 def class_means(sums: Float[Array, "classes d"], counts: Float[Array, "classes"]) -> Float[Array, "classes d"]:
     """Each class's mean, or zeros if it has no samples."""
     return sums / jnp.maximum(counts, 1)[:, None]
+
+
+def _inverse_lengths(vectors: Float[Array, "*n d"]) -> Float[Array, "*n 1"]:
+    return jax.lax.rsqrt(jnp.maximum(jnp.square(vectors).sum(-1, keepdims=True), 1e-12))

@@ -86,7 +86,7 @@ def fingerprint(job: Job, key: PRNGKeyArray) -> str:
         programs.append(_compiled(job.end_epoch).lower(carry, hyper))
     digest = hashlib.sha256(repr([job.steps, job.steps_per_epoch, *(p.as_text() for p in programs)]).encode())
     for leaf in jax.tree.leaves((carry, feed, hyper, jax.random.key_data(key))):
-        digest.update(np.ascontiguousarray(leaf))
+        digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()[:32]
 
 
@@ -115,7 +115,7 @@ def _compiled_advance(step: Step, stepwise: bool) -> Any:
         zeros = jax.tree.map(jnp.zeros_like, one.eval_shape(carry, first)[1])
         return jax.lax.fori_loop(first, first + count, accumulate, (carry, zeros))
 
-    return mesh.jit(advance, donate_argnums=0)
+    return mesh.jit(advance, convolutional=stepwise, donate_argnums=0)
 
 
 def _plan(feed: Feed, key: PRNGKeyArray, epoch: Array) -> tuple[Any, PRNGKeyArray]:

@@ -4,6 +4,8 @@ import ctypes
 import functools
 import platform
 from collections.abc import Callable
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import jax
@@ -14,17 +16,19 @@ from cil_jax.errors import InputError
 
 Tree = TypeVar("Tree")
 
-# Left to itself XLA:CPU hands convolutions and matrix products to YNNPACK, which is slower than Eigen on these shapes.
-CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+# Left to itself XLA:CPU gives a ResNet's convolutions and their gradients to YNNPACK, where Eigen is faster.
+_EIGEN_CONVOLUTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def prepare() -> None:
     """Process-wide settings for a run: the compilation cache, and glibc's allocator. Call before JAX starts."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if platform.libc_ver()[0] == "glibc":
+    # Asking JAX for its devices would start its threads, and they must find the allocator already set.
+    has_accelerator = entry_points(group="jax_plugins") or find_spec("libtpu")
+    if platform.libc_ver()[0] == "glibc" and (not has_accelerator or jax.config.values["jax_platforms"] == "cpu"):
         # A CPU step frees its activations, and glibc would return them to the kernel only to fault them in again.
         libc = ctypes.CDLL(None)
         for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
@@ -63,7 +67,7 @@ def require_divisible(key: str, batch_size: int) -> None:
         raise InputError(f"{key} is {batch_size}, which {jax.device_count()} devices cannot share equally")
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` with results on every device, and the compiler options of the platform."""
-    compiler_options = CPU_OPTIONS if on_cpu() else None
+def jit(function: Callable[..., Any], convolutional: bool = False, **options: Any) -> Any:
+    """`jax.jit` with results on every device, and the compiler options that suit the work and the platform."""
+    compiler_options = _EIGEN_CONVOLUTIONS if convolutional and on_cpu() else None
     return jax.jit(function, out_shardings=replicated(), compiler_options=compiler_options, **options)

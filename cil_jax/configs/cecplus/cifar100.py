@@ -50,4 +50,4 @@ def get_config() -> ConfigDict:
             "weight_decay": 1e-4,
         }
     )
-    return config
+    return config.lock()

@@ -1,6 +1,6 @@
 """CEC+ on generated glyphs, with no download: about a minute on two cores.
 
-    cil run cecplus/demo
+cil run cecplus/demo
 """
 
 from ml_collections import ConfigDict

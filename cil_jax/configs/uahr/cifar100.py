@@ -42,4 +42,4 @@ def get_config() -> ConfigDict:
             "margin": 0.1,
         }
     )
-    return config
+    return config.lock()

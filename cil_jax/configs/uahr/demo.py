@@ -1,6 +1,6 @@
 """UAHR on generated glyphs, whose families are the superclasses: about a minute on two cores.
 
-    cil run uahr/demo
+cil run uahr/demo
 """
 
 from ml_collections import ConfigDict

@@ -1,0 +1,82 @@
+"""Experiments that run in seconds, and ways to start and kill them."""
+
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import cil_jax
+from cil_jax.cli.main import main
+
+_BOTH = {"data.train_per_class": 20, "data.test_per_class": 4, "augment.size": 8, "train.batch_size": 32}
+OVERRIDES = {
+    "cecplus/demo": _BOTH
+    | {"stages": 3, "train.epochs": 4, "pirl.episodes": 70, "pirl.episodes_per_epoch": 20, "pirl.queries": 3},
+    "uahr/demo": _BOTH
+    | {
+        "data.validation_share": 0.15,
+        "train.epochs": 4,
+        "train.schedule": "plateau",
+        "train.decay_epochs": 1,
+        "train.decay_factor": 0.8,
+        "train.plateau_threshold": 0.5,
+        "memory.per_class": 2,
+    },
+}
+
+
+def overrides(name, **changes):
+    """`train__epochs=2` stands for `train.epochs`."""
+    return OVERRIDES[name.partition(":")[0]] | {key.replace("__", "."): value for key, value in changes.items()}
+
+
+def config(name, **changes):
+    return cil_jax.load_config(name, overrides(name, **changes))
+
+
+def arguments(name, workdir, **changes):
+    flags = [f"--config.{key}={value}" for key, value in overrides(name, **changes).items()]
+    return ["run", name, "--workdir", str(workdir), *flags]
+
+
+def refusal(capsys, argv):
+    """The one line with which a command exits 2."""
+    capsys.readouterr()
+    assert main(argv) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
+
+
+def kill_when_exists(argv, path):
+    """Start `cil` and send it SIGKILL as soon as `path` appears."""
+    with subprocess.Popen([sys.executable, "-m", "cil_jax", *argv]) as process:
+        deadline = time.monotonic() + 300
+        while not path.exists() and process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -9
+    assert path.exists()
+
+
+def logged(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def stored_state(workdir, stage):
+    import orbax.checkpoint.experimental.v1 as ocp
+
+    return ocp.load(workdir / "checkpoints" / "stages" / str(stage))
+
+
+def assert_same_run(workdir, reference, stage):
+    """The same scores, log and final state, bit for bit."""
+    ours, theirs = (json.loads((folder / "results.json").read_text()) for folder in (workdir, reference))
+    assert ours["stages"] == theirs["stages"]
+    assert logged(workdir) == logged(reference)
+    np.testing.assert_equal(stored_state(workdir, stage), stored_state(reference, stage))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
