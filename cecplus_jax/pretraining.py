@@ -15,8 +15,7 @@ from cil_jax.data.feeds import Batch, ImageFeed
 from cil_jax.interfaces import Stage
 from cil_jax.training.geometry import cosine
 from cil_jax.training.job import Job, Jobs, Metrics
-from cil_jax.training.mesh import require_divisible
-from cil_jax.training.sgd import Hyper, SgdStep, Training, sgd_hyper
+from cil_jax.training.sgd import Hyper, SgdStep, Training, require_sizes, sgd_hyper
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,8 @@ class Pretraining:
     """The job that every few-shot method starts with. Runs that agree on it share its result."""
 
     def __init__(self, config: ConfigDict, encoder: Encoder) -> None:
-        require_range(config, "train.epochs", "train.batch_size", low=1)
+        require_sizes(config)
         require_range(config, "model.scale", low=0.01)
-        require_divisible("train.batch_size", config.train.batch_size)
         self._config, self._encoder = config, encoder
         self._step = SgdStep.from_config(CosineLoss(encoder), config, "train")
 

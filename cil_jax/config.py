@@ -1,7 +1,6 @@
 """Loading configs, overriding their values and checking them."""
 
 import copy
-import math
 import os
 import runpy
 from collections.abc import Collection, Mapping
@@ -45,21 +44,29 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def require_range(config: ConfigDict, *keys: str, low: float = 0, high: float = math.inf) -> None:
-    """Refuse a value outside [low, high]. Optional keys may be unset."""
+def require_range(config: ConfigDict, *keys: str, low: float = 0, high: float | None = None) -> None:
+    """Refuse a value outside [low, high]. By default `high` is the most that 32 bits hold."""
     for key in keys:
-        value = config[key]
+        value = _value(config, key)
         if value is None and key in _OPTIONAL:
             continue
-        if value is None or not math.isfinite(value) or not low <= value <= high:
-            bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-            raise InputError(f"{key} must be {bounds}, not {value}")
+        if value is None or not value >= low:
+            raise InputError(f"{key} must be at least {low}, not {value}")
+        if value > (most := high or (2**31 - 1 if isinstance(value, int) else 3e38)):
+            raise InputError(f"{key} must be at most {most}, not {value}")
 
 
 def require_choice(config: ConfigDict, key: str, choices: Collection[str]) -> None:
     """Refuse a value that is not one of `choices`."""
-    if config[key] not in choices:
-        raise unknown(key, str(config[key]), choices)
+    if (value := _value(config, key)) not in choices:
+        raise unknown(key, str(value), choices)
+
+
+def _value(config: ConfigDict, key: str) -> Any:
+    try:
+        return config[key]
+    except KeyError:
+        raise InputError(f"the config has no {key}; build it on a shipped config of its setting") from None
 
 
 def _read(source: str) -> ConfigDict:

@@ -40,7 +40,7 @@ class Encoder:
         require_choice(config, "model.backbone", ARCHITECTURES)
         require_choice(config, "model.stem", STEMS)
         require_choice(config, "model.precision", ("auto", "float32", "bfloat16"))
-        require_range(config, "model.encode_batch_size", low=1)
+        require_range(config, "model.encode_batch_size", low=1, high=65_536)
         model, devices = config.model, jax.device_count()
         precision = ("float32" if mesh.on_cpu() else "bfloat16") if model.precision == "auto" else model.precision
         network = ResNet(

@@ -28,9 +28,8 @@ def run_experiment(config: ConfigDict, workdir: Path) -> dict[str, Any]:
     """Check everything, then train and evaluate the stages that `workdir` lacks. See `cil_jax.run`."""
     started = time.monotonic()
     mesh.prepare()
-    require_range(config, "seed", high=2**32 - 1)
+    require_range(config, "seed", "checkpoint_seconds")
     require_range(config, "stages", low=1)
-    require_range(config, "checkpoint_seconds")
     setting, method_class = load_setting(config.setting), load_method(config.setting, config.method)
     check_config(workdir, config)
     benchmark: Benchmark = setting(config)

@@ -12,7 +12,6 @@ import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from cil_jax.cache import cache_dir
-from cil_jax.errors import InputError
 
 Tree = TypeVar("Tree")
 
@@ -59,12 +58,6 @@ def replicate(tree: Tree) -> Tree:
 def shard_batch(array: jax.Array) -> jax.Array:
     """Split the first axis over the devices, inside a jitted function."""
     return jax.lax.with_sharding_constraint(array, NamedSharding(data_mesh(), PartitionSpec("data")))
-
-
-def require_divisible(key: str, batch_size: int) -> None:
-    """Refuse a global batch that the devices cannot share equally."""
-    if batch_size % jax.device_count():
-        raise InputError(f"{key} is {batch_size}, which {jax.device_count()} devices cannot share equally")
 
 
 def jit(function: Callable[..., Any], convolutional: bool = False, **options: Any) -> Any:

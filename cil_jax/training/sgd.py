@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from cil_jax.config import require_choice, require_range
+from cil_jax.errors import InputError
 from cil_jax.training.job import Metrics
 
 Hyper = dict[str, Any]
@@ -100,6 +101,14 @@ class SgdStep:
         params = optax.tree.add_scale(carry.params, -rate, updates)
         carry = Training(params, stats, trace.trace, carry.step + 1, carry.plateau)
         return carry, {"loss": loss, **metrics, "learning_rate": rate}
+
+
+def require_sizes(config: ConfigDict) -> None:
+    """Check the sizes in `config.train`."""
+    require_range(config, "train.epochs", low=1, high=10_000)
+    require_range(config, "train.batch_size", low=1, high=65_536)
+    if (size := config.train.batch_size) % jax.device_count():
+        raise InputError(f"train.batch_size is {size}, which {jax.device_count()} devices cannot share equally")
 
 
 def sgd_hyper(section: ConfigDict, steps: int, steps_per_epoch: int) -> Hyper:

@@ -19,8 +19,7 @@ from cil_jax.data.feeds import Batch, ImageFeed
 from cil_jax.interfaces import Spec, Stage
 from cil_jax.training.job import Job, Jobs, Metrics
 from cil_jax.training.memory import Memory
-from cil_jax.training.mesh import require_divisible
-from cil_jax.training.sgd import Hyper, Loss, Plateau, SgdStep, Training, sgd_hyper
+from cil_jax.training.sgd import Hyper, Loss, Plateau, SgdStep, Training, require_sizes, sgd_hyper
 from uahr_jax.classifier import FollowPlateau, Head, forward, head_logits, init_head
 from uahr_jax.losses import Columns, Logits, Scalar, icarl_loss
 
@@ -57,10 +56,9 @@ class IcarlCnn:
     """Train on the phase and the memory, then herd the new classes' exemplars. Subclasses change the loss."""
 
     def __init__(self, config: ConfigDict, spec: Spec) -> None:
-        require_range(config, "train.epochs", "train.batch_size", low=1)
+        require_sizes(config)
         require_range(config, "train.temperature", low=0.01)
         require_range(config, "train.plateau_threshold", high=1)
-        require_divisible("train.batch_size", config.train.batch_size)
         self.config, self.spec = config, spec
         self.encoder = Encoder.from_config(config)
         self._step = SgdStep.from_config(self.loss(), config, "train", validated=True)

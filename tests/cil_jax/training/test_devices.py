@@ -6,15 +6,19 @@ import sys
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+import cil_jax
 from cecplus_jax.baselines.prototypes import Prototypes
 from cecplus_jax.pretraining import CosineLoss
 from cecplus_jax.sessions import Sessions
 from cil_jax import InputError
-from cil_jax.data.feeds import Batch
+from cil_jax.catalogue import load_method
+from cil_jax.data.feeds import Batch, Samples
+from cil_jax.interfaces import Spec, Stage
 from cil_jax.training import loop, mesh
 from tests import tiny
 
@@ -69,6 +73,24 @@ def test_bfloat16_stays_close_and_keeps_float32_weights():
     assert half.metrics["loss"] == pytest.approx(full.metrics["loss"], rel=0.02)
     assert half.metrics["loss"] != full.metrics["loss"]
     assert {leaf.dtype.name for leaf in jax.tree.leaves(half.carry.params)} == {"float32"}
+
+
+@pytest.mark.parametrize("name", ["cecplus/cifar100", "uahr/cifar100"])
+def test_the_paper_configs_lower_for_accelerators_as_one_bfloat16_loop(name, monkeypatch):
+    monkeypatch.setattr(mesh, "on_cpu", lambda: False)
+    config = cil_jax.load_config(name)
+    method = load_method(config.setting, config.method)(
+        config, Spec(20, 3, 10, 5, 500) if "uahr" in name else Spec(70, 3, 60, 5, 500)
+    )
+    state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(method.init, KEY))
+    samples = Samples.gather(np.zeros((9, 32, 32, 3), np.uint8), np.arange(9), np.zeros(9))
+    stage = Stage(1, range(10, 15), samples, samples) if "uahr" in name else Stage(0, range(60), samples)
+    job = next(method.learn(state, stage, KEY))
+    export = jax.export.export(loop._compiled_advance(job.step, False), platforms=["cuda", "tpu"])
+    program = export(job.carry, job.feed, np.arange(9), job.hyper, KEY, 0, 1).mlir_module()
+    convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+    assert len(convolutions) > 50
+    assert all(line.partition(" loc(")[0].endswith("bf16>") for line in convolutions)
 
 
 if __name__ == "__main__":
