@@ -1,0 +1,64 @@
+"""Rewrite the tables of scores in the README and `docs/results.md` from the files in `docs/results/`.
+
+    python docs/tables.py
+
+A table stands between `<!-- table NAME -->` and `<!-- end -->`.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cil_jax.report.layout import percent
+
+DOCS = Path(__file__).parent
+PAGES = (DOCS.parent / "README.md", DOCS / "results.md")
+
+
+def runs(setting: str) -> dict[str, dict[str, Any]]:
+    """A setting's stored results, by the argument of `cil run` that made each."""
+    stored = (json.loads(path.read_text()) for path in sorted(DOCS.glob(f"results/{setting}-*.json")))
+    return {f"`{run['config']}:{run['method']}`": run for run in stored}
+
+
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table whose columns after the first are numbers."""
+    lines = [headings, ["---", *["--:"] * (len(headings) - 1)], *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def by_stage(setting: str, score: str, stages: Sequence[int]) -> str:
+    """One score at the chosen stages."""
+    rows = []
+    for name, run in runs(setting).items():
+        scores = {record["stage"]: percent(record[score]) for record in run["stages"]}
+        rows.append([name, *(scores.get(stage, "not measured") for stage in stages)])
+    return markdown(["Run", *map(str, stages)], rows)
+
+
+def few_shot_headlines() -> str:
+    """The first and last session."""
+    rows = []
+    for name, run in runs("cecplus").items():
+        first, *_, last = run["stages"]
+        scores = (first["accuracy"], last["accuracy"], last["base"], last["new"], last["harmonic"])
+        rows.append([name, *map(percent, (*scores, run["summary"]["average_accuracy"]))])
+    return markdown(["Run", "Session 0", "Last session", "Base", "New", "Harmonic", "Average"], rows)
+
+
+def rewritten(page: Path) -> str:
+    """The page's text with fresh tables."""
+    tables = {
+        "few-shot": few_shot_headlines(),
+        "sessions": by_stage("cecplus", "accuracy", range(9)),
+        "phases": by_stage("uahr", "pw_js", (0, 5, 10, 15, 21)),
+    }
+    block = re.compile(r"(<!-- table (\S+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    return block.sub(lambda match: match[1] + tables[match[2]], page.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(rewritten(path), encoding="utf-8")

@@ -1,0 +1,15 @@
+import re
+
+from docs import tables
+
+
+def test_the_tables_are_those_of_the_stored_results():
+    for page in tables.PAGES:
+        assert "<!-- table" in page.read_text()
+        assert tables.rewritten(page) == page.read_text(), "run `python docs/tables.py`"
+
+
+def test_links_within_the_project_lead_somewhere():
+    for page in (tables.PAGES[0], *tables.DOCS.glob("*.md")):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
