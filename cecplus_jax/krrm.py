@@ -43,11 +43,11 @@ def refine(params: Params, vectors: Vectors, knowledge: Knowledge, form: str) ->
     `paper` is `output(vector + weighted)`. `layernorm` is CEC's block, `LayerNorm(vector + output(weighted))`,
     centred for the cosine that follows.
     """
-    attention, values = relation(params, vectors, knowledge), knowledge @ params["value"]
+    # The output map is linear, so it can go onto the knowledge before the attention weights it.
+    weighted = relation(params, vectors, knowledge) @ (knowledge @ params["value"] @ params["output"])
     if form == "paper":
-        return (vectors + attention @ values) @ params["output"] + params["output_bias"]
-    summed = vectors + attention @ (values @ params["output"]) + params["output_bias"]
-    normed = jax.nn.standardize(summed, epsilon=1e-5) * params["norm_scale"] + params["norm_bias"]
+        return vectors @ params["output"] + weighted + params["output_bias"]
+    normed = jax.nn.standardize(vectors + weighted + params["output_bias"], epsilon=1e-5) * params["norm_scale"] + params["norm_bias"]
     return normed - normed.mean(-1, keepdims=True)
 
 
