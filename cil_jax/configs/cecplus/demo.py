@@ -14,5 +14,5 @@ def get_config() -> ConfigDict:
     use_glyphs(config)
     config.data.draw = 0
     config.train.update(epochs=8, batch_size=64)
-    config.pirl.update(episodes=1000, views=1, learning_rate=2e-3)
+    config.pirl.update(episodes=1000, views=1)
     return config
