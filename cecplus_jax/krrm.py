@@ -47,7 +47,8 @@ def refine(params: Params, vectors: Vectors, knowledge: Knowledge, form: str) ->
     weighted = relation(params, vectors, knowledge) @ (knowledge @ params["value"] @ params["output"])
     if form == "paper":
         return vectors @ params["output"] + weighted + params["output_bias"]
-    normed = jax.nn.standardize(vectors + weighted + params["output_bias"], epsilon=1e-5) * params["norm_scale"] + params["norm_bias"]
+    summed = vectors + weighted + params["output_bias"]
+    normed = jax.nn.standardize(summed, epsilon=1e-5) * params["norm_scale"] + params["norm_bias"]
     return normed - normed.mean(-1, keepdims=True)
 
 
