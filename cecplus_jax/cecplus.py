@@ -14,6 +14,7 @@ from cecplus_jax.episodes import EpisodeFeed, cache_features, class_members
 from cecplus_jax.pirl import PirlLoss
 from cil_jax.backbones.encoder import Features
 from cil_jax.config import require_choice, require_range
+from cil_jax.data.feeds import PADDING
 from cil_jax.errors import InputError
 from cil_jax.interfaces import Spec, Stage
 from cil_jax.training.geometry import cosine
@@ -44,13 +45,17 @@ class CecPlus(Prototypes):
         options, pirl, base = self.config.krrm, self.config.pirl, len(stage.classes)
         prototypes = knowledge = state.prototypes[:base]
         if options.knowledge == "features":
-            knowledge = features[herd(features, stage.train.labels, jnp.arange(base), options.exemplars).ravel()]
+            knowledge = features[herd(features, stage.train.labels, np.arange(base), options.exemplars).ravel()]
         module = state.module | {"knowledge": knowledge}
-        if not pirl.episodes:
+        if not pirl.episodes or _shortfall(pirl, self.spec):
             return module
 
-        table = yield from cache_features(self.encoder, state.encoder, stage.train, features, pirl.views)
-        members = class_members(np.asarray(stage.train.labels), base)
+        samples = stage.train
+        if pirl.per_class:
+            first = class_members(samples.labels, base)[:, : pirl.per_class]
+            samples, features = samples.select(first[first != PADDING]), features[first[first != PADDING]]
+        table = yield from cache_features(self.encoder, state.encoder, samples, features, pirl.views)
+        members = class_members(samples.labels, base)
         params = {name: x for name, x in module.items() if name != "knowledge" or options.knowledge == "trainable"}
         hyper = {
             "sgd": sgd_hyper(pirl, pirl.episodes, pirl.episodes_per_epoch),
@@ -90,10 +95,17 @@ def _check(config: ConfigDict, spec: Spec) -> None:
     require_range(config, "pirl.top_k", low=2)
     if config.krrm.knowledge == "features":
         require_range(config, "krrm.exemplars", low=1, high=spec.smallest_base_class)
-    if pirl.episodes and pirl.ways > spec.base_classes:
-        raise InputError(f"pirl.ways is {pirl.ways}, but there are only {spec.base_classes} base classes")
-    if pirl.episodes and pirl.shots + pirl.queries > spec.smallest_base_class:
-        raise InputError(
-            f"pirl.shots + pirl.queries is {pirl.shots + pirl.queries},"
-            f" but a base class has only {spec.smallest_base_class} images"
-        )
+    require_range(config, "pirl.per_class", low=pirl.shots + pirl.queries)
+    if config.model.frozen and pirl.views:
+        raise InputError("a frozen encoder takes no augmentation, so pirl.views must be 0")
+    if pirl.episodes and not spec.open_ended and (reason := _shortfall(pirl, spec)):
+        raise InputError(reason)
+
+
+def _shortfall(pirl: ConfigDict, spec: Spec) -> str | None:
+    """Why the base session cannot fill an episode. A benchmark then stops, and `cil learn` leaves KRRM untrained."""
+    if pirl.ways > spec.base_classes:
+        return f"pirl.ways is {pirl.ways}, but there are only {spec.base_classes} base classes"
+    if (images := pirl.shots + pirl.queries) > spec.smallest_base_class:
+        return f"pirl.shots + pirl.queries is {images}, but a base class has only {spec.smallest_base_class} images"
+    return None

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from cil_jax.backbones.encoder import Encoder, Variables
 from cil_jax.config import require_range
-from cil_jax.data.feeds import Batch, ImageFeed
+from cil_jax.data.feeds import Batch
 from cil_jax.interfaces import Stage
 from cil_jax.training.geometry import cosine
 from cil_jax.training.job import Job, Jobs, Metrics
@@ -44,6 +44,8 @@ class Pretraining:
 
     def __call__(self, variables: Variables, stage: Stage, key: PRNGKeyArray) -> Jobs[Variables]:
         """Train from `variables`. The head is dropped afterwards: prototypes take its place."""
+        if self._encoder.frozen:
+            return variables
         train, width = self._config.train, self._encoder.network.width
         head = jax.random.uniform(key, (len(stage.classes), width), minval=-(width**-0.5), maxval=width**-0.5)
         per_epoch = stage.train.batches(train.batch_size)
@@ -52,7 +54,7 @@ class Pretraining:
             "pretrain",
             self._step,
             Training.start({"encoder": variables["params"], "head": head}, variables["batch_stats"]),
-            ImageFeed(stage.train, self._encoder.transform, train.batch_size),
+            self._encoder.feed(stage.train, train.batch_size),
             {"sgd": sgd_hyper(train, steps, per_epoch), "scale": np.float32(self._config.model.scale)},
             steps,
             per_epoch,

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
 from cecplus_jax import metrics, published, splits
@@ -25,14 +27,14 @@ class Sessions:
         self._train, self._test = dataset.train, dataset.test
         self._classes = _session_classes(len(dataset.class_names), data.base_classes, data.ways)
         if data.draw is None:
-            self._rows = splits.read(data.name, data.splits, self._train.labels, self._classes, data.shots)
+            self._rows = splits.read(data.name, data.splits, self._train, self._classes, data.shots)
         else:
             self._rows = splits.draw(self._train.labels, self._classes, data.shots, data.draw)
 
         smallest = int(np.bincount(self._train.labels[self._rows[0]]).min())
         self.spec = Spec(len(dataset.class_names), len(self._classes), data.base_classes, data.ways, smallest)
         self.class_names = dataset.class_names
-        self.images = self._test.images
+        self.images, self.training_images = self._test.images, self._train.images
         self.fingerprint = dataset.fingerprint(*self._rows)
         curves = published.ACCURACY.get((data.name, data.base_classes, data.ways, data.shots), {})
         self.layout = Layout(
@@ -43,6 +45,11 @@ class Sessions:
             {name: dict(enumerate(curve)) for name, curve in curves.items()},
             published.CAVEAT,
         )
+
+    @staticmethod
+    def decide(scores: Float[Array, "n classes"]) -> tuple[Bool[Array, "n classes"], Float[Array, "n classes"]]:
+        """The one best class, and the softmax."""
+        return jax.nn.one_hot(scores.argmax(1), scores.shape[1], dtype=bool), jax.nn.softmax(scores)
 
     def stage(self, index: int, state: Any = None) -> Stage:
         """The session's own training images, and nothing older."""

@@ -1,29 +1,17 @@
 """Which training images each session gets: the standard split files, or a seeded draw."""
 
-from pathlib import Path
+from collections import Counter
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from jaxtyping import Int
 
-from cil_jax.data import files
+from cil_jax.data import files, split_files
+from cil_jax.data.dataset import Split
 from cil_jax.errors import InputError
 
 Rows = Int[np.ndarray, "n"]
 
-URL = "https://raw.githubusercontent.com/icoz69/CEC-CVPR2021/3a5d335f19349aa2e5fa75c88aa2c701b6e5513d/data/index_list"
-SHA256 = {
-    "cifar100": (
-        "5f402fb2c5260a05bb02ea000f9b9e32f23e305281969afa6ea47a9a22b69cf7",
-        "654db7b72e383a1aac94a4e570ea26c9f3cb8b7bf95a7aff2a9e1626f4e0b330",
-        "a466c0f920549096435c9b298e9f52f2b4a676db34f2c54de04f4147759a2eea",
-        "c2d0f0a6db516358055d448b1dd8033a778ae7ba30de78adbd8ea2e1b94282b0",
-        "2907fe7d341f9f4da0c2cdf59bcf33a50619f41e9ebd3232fe2c6c11bc30bfa4",
-        "87f70d04e01acb3ba0bbce24f84bf78ee905721d3609e53c5f11bf92d3237197",
-        "70131153942c3a30418843097a482d0e24dedbaa394876b101db205a5099a595",
-        "8bcefabac5ff2d3086e3cc097b306713661f07aa670ef3935570226293e1c2f1",
-        "242fd41330db6081d11216a8324f92aebd64545b2171bd567a162a7521a62ed7",
-    ),
-}
 _ADVICE = "standard split files need the official file order and sizes; data.draw makes other splits"
 
 
@@ -39,39 +27,26 @@ def draw(labels: Int[np.ndarray, "rows"], sessions: list[range], shots: int, see
     return rows
 
 
-def read(
-    name: str, folder: str | None, labels: Int[np.ndarray, "rows"], sessions: list[range], shots: int
-) -> list[Rows]:
+def read(name: str, folder: str | None, train: Split, sessions: list[range], shots: int) -> list[Rows]:
     """The rows of `session_1.txt` (the base session) and on, checked against their labels."""
-    if folder is not None:
-        root = Path(folder).expanduser()
-        root = root / name if (root / name).is_dir() else root
-        paths = [root / f"session_{number + 1}.txt" for number in range(len(sessions))]
-    elif name in SHA256:
-        paths = [_download(name, number + 1, checksum) for number, checksum in enumerate(SHA256[name])]
-    else:
-        raise InputError(f"{name} has no standard split files; set data.draw or data.splits")
-    rows = [
-        _read_session(path, labels, classes, shots if classes.start else None)
-        for path, classes in zip(paths, sessions, strict=False)
+    # A line is a row number or, where the set has file names, a path of which only the name counts.
+    keys = train.names or list(map(str, range(len(train.labels))))
+    counts = Counter(keys)
+    known = {key: row for row, key in enumerate(keys) if counts[key] == 1}
+    paths = (split_files.few_shot(folder, name, f"session_{number + 1}.txt") for number in range(len(sessions)))
+    return [
+        _read_session(path, known, train, classes, shots if classes.start else None)
+        for path, classes in zip(paths, sessions, strict=True)
     ]
-    if len(rows) < len(sessions):
-        raise InputError(f"the config makes {len(sessions)} sessions and the split has {len(rows)}; {_ADVICE}")
-    return rows
 
 
-def _download(name: str, number: int, checksum: str) -> Path:
-    file = f"{name}/session_{number}.txt"
-    return files.download(f"{URL}/{file}", checksum, f"fscil/{file}", "data.splits")
-
-
-def _read_session(path: Path, labels: Int[np.ndarray, "rows"], classes: range, shots: int | None) -> Rows:
+def _read_session(path: Path, known: dict[str, int], train: Split, classes: range, shots: int | None) -> Rows:
     rows: dict[int, int] = {}
-    for number, line in enumerate(files.read_text(path).splitlines(), 1):
-        if not (text := line.strip()):
-            continue
-        if not text.isdecimal() or len(text) > 18 or (row := int(text)) >= len(labels):
-            raise InputError(f"{path}, line {number}: {text[:40]!r} is not a row number below {len(labels)}")
+    labels = train.labels
+    for number, text in files.read_lines(path):
+        if (row := known.get(PureWindowsPath(text).name if train.names else text.lstrip("0") or "0")) is None:
+            expected = "the name of one training image" if train.names else f"a row number below {len(labels)}"
+            raise InputError(f"{path}, line {number}: {text[-80:]!r} is not {expected}")
         if row in rows:
             raise InputError(f"{path}, line {number}: row {row} is also on line {rows[row]}")
         if int(labels[row]) not in classes:
@@ -82,6 +57,6 @@ def _read_session(path: Path, labels: Int[np.ndarray, "rows"], classes: range, s
         rows[row] = number
     found = np.bincount(labels[list(rows)], minlength=classes.stop)
     for label in classes:
-        if found[label] != (expected := shots or np.count_nonzero(labels == label)):
-            raise InputError(f"{path} has {found[label]} rows with label {label}, not {expected}; {_ADVICE}")
+        if found[label] != (wanted := shots or np.count_nonzero(labels == label)):
+            raise InputError(f"{path} has {found[label]} rows with label {label}, not {wanted}; {_ADVICE}")
     return np.array(list(rows))

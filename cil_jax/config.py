@@ -14,7 +14,8 @@ from cil_jax.errors import InputError
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-_OPTIONAL = {"stages", "data.dir", "data.splits", "data.draw"}
+_OPTIONAL: dict[str, type] = {"stages": int, "data.draw": int, "pirl.per_class": int}
+_OPTIONAL |= dict.fromkeys(("data.dir", "data.splits", "model.pretrained"), str)
 
 
 def load_config(source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -32,7 +33,7 @@ def load_config(source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[
             raise unknown("config key", key, keys)
         group, _, leaf = key.rpartition(".")
         section = config[group] if group else config
-        section[leaf] = _convert(key, value, section.get_type(leaf))
+        section[leaf] = _convert(key, value, _OPTIONAL.get(key) or section.get_type(leaf))
     return config
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from cil_jax.backbones.encoder import Encoder, Features, Variables
+from cil_jax.data.dataset import HostImages
 from cil_jax.data.feeds import Samples
 from cil_jax.report.layout import Layout
 from cil_jax.training.job import Jobs
@@ -28,6 +29,7 @@ class Spec:
         base_classes: Classes of the first stage.
         most_new_classes: The most classes that any later stage adds.
         smallest_base_class: Training images of the first stage's smallest class.
+        open_ended: The stages come from `cil learn`. The sizes are capacities, and the first stage may be tiny.
     """
 
     classes: int
@@ -35,6 +37,7 @@ class Spec:
     base_classes: int
     most_new_classes: int
     smallest_base_class: int
+    open_ended: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,21 @@ class Stage:
         classes: The output columns that this stage adds. Earlier stages had those below them.
         train: The stage's own samples, then any that the method's replay memory names.
         validation: Held-out samples of the stage's own classes, where the benchmark has them.
+        revised: Earlier columns of which the stage brings more images. No benchmark does, but `cil learn` may.
     """
 
     index: int
     classes: range
     train: Samples
     validation: Samples | None = None
+    revised: tuple[int, ...] = ()
 
     @property
     def own(self) -> Samples:
-        """`train`, counting only the stage's own samples."""
-        return replace(
-            self.train, count=np.int32(np.count_nonzero(np.asarray(self.train.labels) >= self.classes.start))
-        )
+        """`train`, counting only the stage's own samples. With revised classes, whose exemplars count too, all."""
+        if self.revised:
+            return self.train
+        return replace(self.train, count=np.int32(np.count_nonzero(self.train.labels >= self.classes.start)))
 
 
 class State(Protocol):
@@ -91,16 +96,22 @@ class Benchmark(Protocol):
     Attributes:
         class_names: The name of each output column.
         images: The evaluation images, which a `Scorer` indexes.
+        training_images: What the rows of a replay memory index.
         fingerprint: A hash of the data and its splits.
     """
 
     spec: Spec
     class_names: Sequence[str]
-    images: np.ndarray
+    images: HostImages
+    training_images: HostImages
     fingerprint: str
     layout: Layout
 
     def __init__(self, config: ConfigDict) -> None: ...
+
+    @staticmethod
+    def decide(scores: Float[Array, "n classes"]) -> tuple[Bool[Array, "n classes"], Float[Array, "n classes"]]:
+        """Which labels a method's scores predict, and each label's probability."""
 
     def stage(self, index: int, state: Any) -> Stage:
         """What the method may see at this stage."""

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests import weights
+
 # Set before JAX starts, and inherited by the commands that tests start.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ |= {"TPU_SKIP_MDS_QUERY": "1", "NO_GCE_CHECK": "true", "NO_PROXY": "127.0.0.1"}
+os.environ |= {"TPU_SKIP_MDS_QUERY": "1", "NO_GCE_CHECK": "true", "NO_PROXY": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="cil-tests-")
     os.environ["CIL_CACHE"] = _cache.name
@@ -40,3 +42,9 @@ def reference_data():
     if "CIL_TEST_DATA" not in os.environ:
         pytest.skip("CIL_TEST_DATA does not name a folder with the standard splits and reference outputs")
     return Path(os.environ["CIL_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """The folder of a tiny DINOv2."""
+    return weights.write("dinov2", tmp_path_factory.mktemp("dinov2"))

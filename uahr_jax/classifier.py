@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from cil_jax.backbones.encoder import Encoder, Features
-from cil_jax.data.feeds import Batch, ImageFeed
+from cil_jax.data.feeds import Batch
 from cil_jax.training.job import Metrics
 from cil_jax.training.sgd import Hyper, Training
 from uahr_jax.losses import Logits, Probabilities
@@ -45,6 +45,8 @@ def forward(encoder: Encoder, params: Any, stats: Any, batch: Batch, hyper: Hype
         return Outputs(features, logits, None, jnp.zeros_like(logits)), stats
     teacher_features = encoder.features(teacher["encoder"], batch.images)
     taught = jax.nn.sigmoid(head_logits(teacher["head"], teacher_features) / hyper["temperature"])
+    if "revised" in hyper:  # A label that is given again outranks what the teacher makes of the image.
+        taught = jnp.maximum(taught, jax.nn.one_hot(batch.labels, taught.shape[1]) * hyper["revised"])
     return Outputs(features, logits, teacher_features, taught), stats
 
 
@@ -56,8 +58,7 @@ class FollowPlateau:
 
     def __call__(self, carry: Training, hyper: Hyper) -> tuple[Training, Metrics]:
         assert carry.plateau is not None
-        samples, size = hyper["validation"], self.encoder.batch_size
-        feed = ImageFeed(samples, self.encoder.transform.plain, size, shuffle=False)
+        feed, size = hyper["validation"], self.encoder.batch_size
         variables = {"params": carry.params["encoder"], "batch_stats": carry.stats["encoder"]}
         key = jax.random.key(0)  # A plain transform draws nothing.
 
@@ -66,8 +67,8 @@ class FollowPlateau:
             logits = head_logits(carry.params["head"], self.encoder.features(variables, batch.images))
             true = jax.nn.one_hot(batch.labels, logits.shape[1], dtype=bool)
             scores = precision_weighted_jaccard((logits >= 0) & hyper["columns"].seen, true)
-            return total + scores.sum(where=index * size + jnp.arange(size) < samples.count)
+            return total + scores.sum(where=index * size + jnp.arange(size) < feed.count)
 
-        score = jax.lax.fori_loop(0, -(-samples.count // size), add, jnp.float32(0)) / samples.count
+        score = jax.lax.fori_loop(0, -(-feed.count // size), add, jnp.float32(0)) / feed.count
         plateau = carry.plateau.update(score, hyper["plateau_threshold"], hyper["patience"])
         return replace(carry, plateau=plateau), {"validation_pw_js": 100 * score}

@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
-from cil_jax.data import files
+from cil_jax.data import files, split_files
 from cil_jax.data.dataset import Dataset
+from cil_jax.data.folders import class_name
+from cil_jax.data.sources import IMAGENETS
 from cil_jax.errors import InputError
 
 Order = list[list[str]]
 
-URL = "https://raw.githubusercontent.com/chandar-lab/IIRC/ae6ffcfc0a42274bcda66e2288e09118604620e4/iirc/metadata"
-SHA256 = {
-    "iirc_cifar100_hierarchy.json": "366356eceb8819913caa4e1181f2d6878142085672a91dadbb2a1330ce3d5cc7",
-    "iirc_cifar100_task_configurations.json": "addd2fa42351a8b34cde258263a813dacb6cae3a794648e651870e14d6845820",
-}
-_FIRST_SUPERCLASSES, _PHASE_SIZE = 12, 13
+_FIRST_SUPERCLASSES, _DEMO_PHASE_SIZE = 12, 13
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,16 @@ class Hierarchy:
 
     @classmethod
     def build(
-        cls, families: Mapping[str, Sequence[str]], loners: Sequence[str], known: Sequence[str], source: str
+        cls, families: Mapping[str, Sequence[str]], loners: Sequence[str] | None, known: Sequence[str], source: str
     ) -> "Hierarchy":
-        """Check a hierarchy against the data set's `known` classes. A superclass may be another's child."""
+        """Check a hierarchy against the data set's `known` classes. A superclass may be another's child.
+
+        Args:
+            loners: The classes without a parent. None stands for all that no family has.
+        """
+        if loners is None:
+            placed = {*families, *(child for family in families.values() for child in family)}
+            loners = [name for name in known if name not in placed]
         parents: dict[str, str | None] = {}
         names = set(known)
         for parent, children in (*families.items(), (None, loners)):
@@ -81,27 +86,33 @@ class Hierarchy:
                 raise InputError(f"{source}: {name!r} must come in a later phase than its parent {parent!r}")
 
 
-def load(name: str, folder: str | None, number: int, dataset: Dataset) -> tuple[Hierarchy, Order]:
-    """The hierarchy and class order `number`: from `folder`, else from the data source, else downloaded."""
-    if folder is None and dataset.families:
-        children = {child for family in dataset.families.values() for child in family}
-        loners = [label for label in dataset.class_names if label not in children]
-        hierarchy = Hierarchy.build(dataset.families, loners, dataset.class_names, name)
-        return hierarchy, draw_order(hierarchy, number)
+def load(data: ConfigDict, dataset: Dataset) -> tuple[Hierarchy, Order]:
+    """The hierarchy and class order of `config.data`. A hierarchy that comes without orders has one drawn."""
+    if data.splits is None and dataset.families:
+        hierarchy = Hierarchy.build(dataset.families, None, dataset.class_names, data.name)
+        return hierarchy, draw_order(hierarchy, data.order, _DEMO_PHASE_SIZE)
+    own = Path(data.splits or Path(data.dir or "", "hierarchy.json")).expanduser()
+    if data.name == "folders" and not own.is_dir():
+        hierarchy = _read_hierarchy(own, dataset)
+        return hierarchy, draw_order(hierarchy, data.order, data.get("phase_size", _DEMO_PHASE_SIZE))
+    stem = "imagenet_hierarchy_wnids" if data.name in IMAGENETS else f"{data.name}_hierarchy"
+    hierarchy = _read_hierarchy(split_files.iirc(data.splits, f"iirc_{stem}.json"), dataset)
+    order_file = split_files.iirc(data.splits, f"iirc_{data.name}_task_configurations.json")
+    return hierarchy, _read_order(order_file, data.order, hierarchy)
 
-    hierarchy_file, order_file = (
-        Path(folder, file).expanduser()
-        if folder
-        else files.download(f"{URL}/{file}", SHA256[file], file, "data.splits")
-        for file in (f"iirc_{name}_hierarchy.json", f"iirc_{name}_task_configurations.json")
-    )
-    tree = files.read_json(hierarchy_file)
-    if set(tree) != {"super_classes", "other_sub_classes"}:
-        raise InputError(f"{hierarchy_file} must have the keys super_classes and other_sub_classes, not {list(tree)}")
-    families = _name_lists(tree.pop("super_classes"), f"{hierarchy_file}, super_classes")
-    (loners,) = _name_lists(tree, str(hierarchy_file)).values()
-    hierarchy = Hierarchy.build(families, loners, dataset.class_names, str(hierarchy_file))
 
+def _read_hierarchy(path: Path, dataset: Dataset) -> Hierarchy:
+    tree = files.read_json(path)
+    if "super_classes" not in tree or set(tree) - {"super_classes", "other_sub_classes"}:
+        raise InputError(f"{path} must have the keys super_classes and other_sub_classes, not {list(tree)}")
+    families = _name_lists(tree.pop("super_classes"), f"{path}, super_classes")
+    if not families:
+        raise InputError(f"{path} has no superclasses")
+    loners = _name_lists(tree, str(path)).get("other_sub_classes")
+    return Hierarchy.build(families, loners, dataset.class_names, str(path))
+
+
+def _read_order(order_file: Path, number: int, hierarchy: Hierarchy) -> Order:
     orders, key = files.read_json(order_file), f"configuration_{number}"
     if key not in orders:
         raise InputError(f"data.order is {number}, but {order_file} has no {key} among its {len(orders)} orders")
@@ -113,19 +124,19 @@ def load(name: str, folder: str | None, number: int, dataset: Dataset) -> tuple[
         raise InputError(f"{source} has no {missing[0]}")
     order = [phases[task] for task in tasks]
     hierarchy.check_order(order, source)
-    return hierarchy, order
+    return order
 
 
-def draw_order(hierarchy: Hierarchy, seed: int) -> Order:
-    """A class order for the demo, in IIRC's pattern: most superclasses first, and the rest among later classes."""
+def draw_order(hierarchy: Hierarchy, seed: int, phase_size: int) -> Order:
+    """A class order in IIRC's pattern: most superclasses first, and the rest among later classes."""
     generator = np.random.default_rng(seed)
     superclasses = generator.permutation([name for name in hierarchy.parents if name not in hierarchy.leaves]).tolist()
     waiting = generator.permutation(hierarchy.leaves).tolist()
-    for name in superclasses[_FIRST_SUPERCLASSES:]:
-        waiting.insert(generator.integers(3 * _PHASE_SIZE), name)
-    order = [superclasses[:_FIRST_SUPERCLASSES]]
+    order = [[name for name in superclasses if hierarchy.parents[name] is None][:_FIRST_SUPERCLASSES]]
+    for name in (name for name in superclasses if name not in order[0]):
+        waiting.insert(generator.integers(3 * phase_size), name)
     while waiting:
-        order.append([name for name in waiting if hierarchy.parents[name] not in waiting][:_PHASE_SIZE])
+        order.append([name for name in waiting if hierarchy.parents[name] not in waiting][:phase_size])
         waiting = [name for name in waiting if name not in order[-1]]
     return order
 
@@ -136,4 +147,4 @@ def _name_lists(value: Any, source: str) -> dict[str, list[str]]:
     for key, names in value.items():
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise InputError(f"{source}: {key!r} must be a list of class names")
-    return value
+    return {class_name(key): list(map(class_name, names)) for key, names in value.items()}

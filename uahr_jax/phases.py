@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
 from cil_jax.config import require_choice, require_range
@@ -29,15 +31,17 @@ class Phases:
         require_range(config, "data.order")
         require_range(config, "memory.per_class", high=10_000)
         require_range(config, "data.validation_share", high=0.49)
+        if "phase_size" in config.data:
+            require_range(config, "data.phase_size", low=1)
         require_choice(config, "data.evaluate_on", ("test", "posttask_valid"))
         data, dataset = config.data, load_dataset(config)
-        self._hierarchy, self._order = hierarchy.load(data.name, data.splits, data.order, dataset)
+        self._hierarchy, self._order = hierarchy.load(data, dataset)
         self._splits = Splits(
             self._hierarchy, dataset.class_names, dataset.train.labels, dataset.test.labels, data.validation_share
         )
         self.class_names = [name for names in self._order for name in names]
         self._columns = [range(*ends) for ends in pairwise(accumulate(map(len, self._order), initial=0))]
-        self._training_images, self._per_class = dataset.train.images, config.memory.per_class
+        self.training_images, self._per_class = dataset.train.images, config.memory.per_class
         self._train, self._validation = self._labelled("train"), self._labelled("intask_valid")
 
         self._split = data.evaluate_on
@@ -61,15 +65,20 @@ class Phases:
         note = "" if self._split == "test" else ", scored on post-task validation"
         self.layout = presentation.layout(data.name, f"{dataset.description}, class order {data.order}{note}")
 
+    @staticmethod
+    def decide(scores: Float[Array, "n classes"]) -> tuple[Bool[Array, "n classes"], Float[Array, "n classes"]]:
+        """Every label whose logit is at least 0, and the sigmoids."""
+        return scores >= 0, jax.nn.sigmoid(scores)
+
     def stage(self, index: int, state: Any) -> Stage:
         """The phase's images with its own labels only, and the exemplars that the state's memory names."""
         own, replayed = self._train[index], self._replayed(index, state)
         rows, labels = (np.concatenate(pair) for pair in zip(own, replayed, strict=True))
         # Every phase after the first is padded to one size.
         room = (_largest(self._train[1:]) + self._per_class * self._columns[-1].start) if index else 0
-        train = Samples.gather(self._training_images, rows, labels, room)
+        train = Samples.gather(self.training_images, rows, labels, room)
         room = _largest(self._validation[1:]) if index else 0
-        validation = Samples.gather(self._training_images, *self._validation[index], room)
+        validation = Samples.gather(self.training_images, *self._validation[index], room)
         return Stage(index, self._columns[index], train, validation)
 
     def evaluate(self, index: int, scorer: Scorer, state: Any) -> Record:
@@ -107,8 +116,8 @@ class Phases:
         rows = table[labels, places]
         if np.bincount(labels).max(initial=0) > self._per_class:
             raise ValueError(f"the method's memory holds more than memory.per_class = {self._per_class} of a class")
-        shown = {pair for phase in self._train[:index] for pair in zip(*(a.tolist() for a in phase), strict=True)}
-        if not shown.issuperset(zip(rows.tolist(), labels.tolist(), strict=True)):
+        shown = [own * self.spec.classes + own_labels for own, own_labels in self._train[:index]]
+        if not np.isin(rows.astype(int) * self.spec.classes + labels, np.concatenate([[-1], *shown])).all():
             raise ValueError("the method's memory names an image that it was never shown with that label")
         return rows, labels
 

@@ -107,7 +107,7 @@ class Uahr(IcarlCnn):
         if not stage.index:
             return state
         parents = np.asarray(stats["votes"]).argmax(1)[: len(stage.classes)] - 1
-        return replace(state, parents=state.parents.at[jnp.asarray(stage.classes)].set(parents))
+        return replace(state, parents=state.parents.at[jnp.asarray(stage.classes, int)].set(parents))
 
 
 def _masks(labels: Int[Array, "n"], columns: Columns, spec: Spec) -> tuple[hda.Members, hda.Earlier]:

@@ -1,8 +1,8 @@
 """A backbone together with the transforms that feed it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,18 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
+from cil_jax.backbones import pretrained
+from cil_jax.backbones.conversion import Network
+from cil_jax.backbones.embedding import Embedder
 from cil_jax.backbones.resnet import ARCHITECTURES, STEMS, ResNet
 from cil_jax.config import require_choice, require_range
 from cil_jax.data.augment import Images, Transform
+from cil_jax.data.dataset import Encoded
 from cil_jax.data.feeds import Batch, ImageFeed, Samples
+from cil_jax.data.streaming import FileStream, cut_all
+from cil_jax.errors import InputError
 from cil_jax.training import mesh
-from cil_jax.training.job import Job
+from cil_jax.training.job import Feed, Job, Stream
 
 Variables = dict[str, Any]
 Features = Float[Array, "n features"]
@@ -23,42 +29,46 @@ Features = Float[Array, "n features"]
 
 @dataclass(frozen=True)
 class Encoder:
-    """How stored images become features. It holds no weights.
+    """How stored images become features. The weights that it trains are in a method's state.
 
     Attributes:
         transform: The training augmentation. `transform.plain` is used everywhere else.
         batch_size: Images in each step of `job`.
+        weights: What `init` starts from, if not from scratch.
     """
 
-    network: ResNet
+    network: Network
     transform: Transform
     batch_size: int
+    weights: pretrained.Pretrained | None = field(default=None, compare=False)
 
-    @classmethod
-    def from_config(cls, config: ConfigDict) -> "Encoder":
+    frozen: ClassVar[bool] = False
+
+    @staticmethod
+    def from_config(config: ConfigDict) -> "Encoder":
         """The encoder of `config.model` and `config.augment`, for the devices at hand."""
         require_choice(config, "model.backbone", ARCHITECTURES)
         require_choice(config, "model.stem", STEMS)
         require_choice(config, "model.precision", ("auto", "float32", "bfloat16"))
         require_range(config, "model.encode_batch_size", low=1, high=65_536)
-        model, devices = config.model, jax.device_count()
+        model, devices, transform = config.model, jax.device_count(), Transform.from_config(config)
+        if model.frozen and model.pretrained is None:
+            raise InputError("model.frozen needs weights; set model.pretrained")
+        weights = None if model.pretrained is None else pretrained.load(model.pretrained, transform.size)
+        network = weights.network if weights else ResNet(ARCHITECTURES[model.backbone], model.stem, model.final_relu)
         precision = ("float32" if mesh.on_cpu() else "bfloat16") if model.precision == "auto" else model.precision
-        network = ResNet(
-            ARCHITECTURES[model.backbone],
-            model.stem,
-            model.final_relu,
-            jnp.dtype(precision),
-            cpu_gradients=mesh.on_cpu() and devices == 1,
-        )
-        return cls(network, Transform.from_config(config), -(-model.encode_batch_size // devices) * devices)
+        network = network.clone(dtype=jnp.dtype(precision))
+        if isinstance(network, ResNet):
+            network = network.clone(cpu_gradients=mesh.on_cpu() and devices == 1)
+        kind = FrozenEncoder if model.frozen else Encoder
+        return kind(network, transform, -(-model.encode_batch_size // devices) * devices, weights)
 
-    @partial(jax.jit, static_argnums=0)
     def init(self, key: PRNGKeyArray) -> Variables:
-        """Random weights, and BatchNorm statistics."""
-        return dict(self.network.init(key, jnp.zeros((1, self.transform.size, self.transform.size, 3))))
+        """The first weights, and BatchNorm statistics."""
+        return self.weights.variables if self.weights else _random_variables(self.network, self.transform.size, key)
 
     def features(self, variables: Variables, images: Images) -> Features:
-        """Features of transformed images, with the stored BatchNorm statistics."""
+        """Features of a batch, with the stored BatchNorm statistics."""
         features: Any = self.network.apply(variables, images)
         return features
 
@@ -68,16 +78,75 @@ class Encoder:
         features, updated = self.network.apply(variables, images, train=True, mutable="batch_stats")
         return features, updated["batch_stats"]
 
+    def feed(
+        self, samples: Samples, batch_size: int, augment: bool = True, shuffle: bool = True, turns: int | None = None
+    ) -> Feed | Stream:
+        """Batches for `features` and `training_features`. Arrays go to the devices, and files are streamed."""
+        transform = self.transform if augment else self.transform.plain
+        options = (transform, batch_size, shuffle, None if turns is None else np.int32(turns))
+        if isinstance(samples.images, Encoded):
+            return FileStream.of(samples, *options)
+        return ImageFeed.of(samples.images, samples, *options)
+
+    def held_feed(self, samples: Samples) -> Any:
+        """Plain batches in order that are all on the devices, for a compiled function to loop over."""
+        if not isinstance(samples.images, Encoded):
+            return self.feed(samples, self.batch_size, augment=False, shuffle=False)
+        plain = self.transform.plain
+        return ImageFeed.of(cut_all(samples.images, plain), samples, plain.after_cut, self.batch_size, False)
+
     def job(
         self, name: str, variables: Variables, samples: Samples, augment: bool = False, turns: int | None = None
     ) -> Job:
         """Encode every sample once. The result is [capacity, features], with zeros for the padding."""
-        transform = self.transform if augment else self.transform.plain
-        feed = ImageFeed(samples, transform, self.batch_size, False, None if turns is None else np.int32(turns))
+        feed = self.feed(samples, self.batch_size, augment, False, turns)
         empty = np.zeros((len(samples.labels), self.network.width), np.float32)
         hyper = {"variables": variables, "count": samples.count}
         steps = samples.batches(self.batch_size)
-        return Job(name, _EncodeStep(self), empty, feed, hyper, steps, steps, items_per_step=self.batch_size)
+        options: Any = {"items_per_step": self.batch_size, "convolutional": not self.frozen}
+        return Job(name, _EncodeStep(self), empty, feed, hyper, steps, steps, **options)
+
+    def embedder(self, variables: Variables) -> Embedder:
+        """For pictures that come from outside a benchmark."""
+        return Embedder(self.network, variables, self.transform, self.batch_size)
+
+
+class FrozenEncoder(Encoder):
+    """A pretrained encoder that is never trained. Its feeds hold cached features, so a step passes them on.
+
+    It has no variables, so a checkpoint holds none of its weights. It takes no augmentation.
+    """
+
+    frozen = True
+
+    def init(self, key: PRNGKeyArray) -> Variables:
+        return {"params": {}, "batch_stats": {}}
+
+    def features(self, variables: Variables, images: Images) -> Features:
+        return images
+
+    def training_features(self, params: Any, stats: Any, images: Images) -> tuple[Features, Any]:
+        return images, stats
+
+    def feed(
+        self, samples: Samples, batch_size: int, augment: bool = True, shuffle: bool = True, turns: int | None = None
+    ) -> Feed:
+        images = samples.images
+        known = images.features if isinstance(images, Encoded) and not turns else None
+        features = self.embedder({})(images, turns or 0) if known is None else known
+        return ImageFeed.of(features, samples, None, batch_size, shuffle)
+
+    def held_feed(self, samples: Samples) -> Any:
+        return self.feed(samples, self.batch_size, shuffle=False)
+
+    def embedder(self, variables: Variables) -> Embedder:
+        assert self.weights
+        return Embedder(self.network, self.weights.variables, self.transform, self.batch_size, self.weights.sha256)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _random_variables(network: Network, size: int, key: PRNGKeyArray) -> Variables:
+    return dict(network.init(key, jnp.zeros((1, size, size, 3))))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from cil_jax.backbones.convolution import Maps, convolve, convolve_on_cpu
 
 # ImageNet's channel statistics, which pretrained weights expect.
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_STD = np.array([0.229, 0.224, 0.225], np.float32)
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class ResNet(nn.Module):
         layer = partial(ConvNorm, train=train, cpu_gradients=self.cpu_gradients, axis_name=self.axis_name)
         activation: Any = partial(nn.leaky_relu, negative_slope=0.1) if shape.pooled else nn.relu
 
-        maps = ((images - _MEAN) / _STD).astype(self.dtype)
+        maps = ((images - MEAN) / STD).astype(self.dtype)
         if self.stem == "imagenet":
             maps = activation(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps))
             maps = nn.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))

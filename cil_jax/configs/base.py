@@ -20,6 +20,8 @@ def base_config(setting: str) -> ConfigDict:
                 "backbone": "resnet20",
                 "stem": "cifar",
                 "final_relu": True,
+                "pretrained": placeholder(str),
+                "frozen": False,
                 "precision": "auto",
                 "encode_batch_size": 256,
             },
@@ -31,9 +33,16 @@ def base_config(setting: str) -> ConfigDict:
                 "flip": True,
                 "brightness": 0.0,
                 "centre": 1.0,
+                "interpolation": "linear",
             },
         }
     )
+
+
+def use_dinov2(config: ConfigDict) -> None:
+    """Switch a config to a frozen DINOv2-small, on the largest centred square of each image at 224 px."""
+    config.model.update(pretrained="facebook/dinov2-small", frozen=True, encode_batch_size=256)
+    config.augment.update(size=224, crop="none", flip=False, brightness=0.0, centre=1.0, interpolation="cubic")
 
 
 def use_glyphs(config: ConfigDict) -> None:

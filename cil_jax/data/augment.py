@@ -1,11 +1,14 @@
-"""Augmentation and resizing, as array operations that run inside the jitted step."""
+"""Augmentation and resizing: array operations inside the jitted step, and the one crop that files need before it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt8
 from ml_collections import ConfigDict
+from PIL import Image
 
 from cil_jax.config import require_choice, require_range
 
@@ -13,6 +16,7 @@ Images = Float[Array, "n height width 3"]
 
 _ASPECT = 4 / 3
 _TRIES = 10
+_FILTERS = {"linear": Image.Resampling.BILINEAR, "cubic": Image.Resampling.BICUBIC}
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Transform:
         flip: Mirror half of the images.
         brightness: Scale each image by a factor within this distance of 1.
         centre: The share of each side that is kept when no random box is cut.
+        interpolation: `linear` or `cubic`, both with antialiasing.
     """
 
     size: int
@@ -35,11 +40,13 @@ class Transform:
     flip: bool = False
     brightness: float = 0.0
     centre: float = 1.0
+    interpolation: str = "linear"
 
     @classmethod
     def from_config(cls, config: ConfigDict) -> "Transform":
         """The training transform of `config.augment`."""
         require_choice(config, "augment.crop", ("pad", "resized", "none"))
+        require_choice(config, "augment.interpolation", _FILTERS)
         require_range(config, "augment.size", low=8, high=1024)
         require_range(config, "augment.pad", high=config.augment.size)
         require_range(config, "augment.min_area", "augment.centre", low=0.01, high=1)
@@ -51,16 +58,54 @@ class Transform:
         """The same resizing with nothing random, for test images and prototypes."""
         return replace(self, crop="none", flip=False, brightness=0.0)
 
+    @property
+    def after_cut(self) -> "Transform":
+        """What is left to do on the device for an image that `cut` made."""
+        return replace(self, crop="pad" if self.crop == "pad" else "none", centre=1.0)
+
+    @property
+    def detail(self) -> int:
+        """The shorter side of a picture, in pixels, beyond which `cut` has no use for more."""
+        return round(2 * self.size / (self.min_area**0.5 if self.crop == "resized" else self.centre))
+
+    def cut(self, picture: Image.Image, seed: Any = 0) -> UInt8[np.ndarray, "size size 3"]:
+        """Crop and resize one picture on the host. `seed` draws a `resized` box."""
+        width, height = picture.size
+        if self.crop == "resized":
+            lots = np.random.default_rng(seed).random
+            area, aspect = self.min_area + (1 - self.min_area) * lots((1, _TRIES)), 2 * lots((1, _TRIES)) - 1
+            top, left, tall, wide = _fit_boxes(np, height * width * area, aspect, lots((1, 2)), height, width)[0]
+        else:
+            tall = wide = self.centre * min(height, width)
+            top, left = (height - tall) / 2, (width - wide) / 2
+        box = (left, top, min(left + wide, width), min(top + tall, height))
+        return np.asarray(picture.resize((self.size, self.size), _FILTERS[self.interpolation], box))
+
+    def cut_arrays(self, stored: UInt8[Array, "n height width 3"]) -> Images:
+        """The centre crop of `cut` as array operations, for shapes that may be symbolic."""
+        sides = jnp.stack([jnp.asarray(side, jnp.float32) for side in stored.shape[1:3]])
+        kept = self.centre * sides.min()
+        scale, images = self.size / kept, stored.astype(jnp.float32)
+        for axis in (2, 1):  # Pillow resizes across and then down, and rounds to 8 bits after each.
+            shape = (*images.shape[:axis], self.size, *images.shape[axis + 1 :])
+            offset = (kept - sides[axis - 1]) / 2 * scale
+            images = jax.image.scale_and_translate(
+                images, shape, (axis,), scale[None], offset[None], self.interpolation
+            )
+            images = jnp.floor(images + 0.5).clip(0, 255)
+        return images / 255
+
     def __call__(self, key: PRNGKeyArray, stored: UInt8[Array, "n h w 3"]) -> Images:
         crop_key, flip_key, brightness_key = jax.random.split(key, 3)
         count, height, width, _ = stored.shape
         images = stored.astype(jnp.float32) / 255
         if self.crop == "resized":
-            images = resized_crop(images, random_boxes(crop_key, count, height, width, self.min_area), self.size)
+            boxes = random_boxes(crop_key, count, height, width, self.min_area)
+            images = resized_crop(images, boxes, self.size, self.interpolation)
         elif (height, width, self.centre) != (self.size, self.size, 1):
             side = self.centre * min(height, width)
             box = jnp.array([(height - side) / 2, (width - side) / 2, side, side])
-            images = resized_crop(images, jnp.broadcast_to(box, (count, 4)), self.size)
+            images = resized_crop(images, jnp.broadcast_to(box, (count, 4)), self.size, self.interpolation)
         if self.crop == "pad":
             images = shift(images, jax.random.randint(crop_key, (count, 2), -self.pad, self.pad + 1), self.pad)
         if self.flip:
@@ -98,20 +143,26 @@ def random_boxes(key: PRNGKeyArray, count: int, height: int, width: int, min_are
     As in torchvision, the first of ten draws that fits is taken, or else the whole image.
     """
     area_key, aspect_key, corner_key = jax.random.split(key, 3)
-    whole = jnp.array([height, width], jnp.float32)
     area = height * width * jax.random.uniform(area_key, (count, _TRIES), minval=min_area)
-    aspect = _ASPECT ** jax.random.uniform(aspect_key, (count, _TRIES), minval=-1)
-    sides = jnp.sqrt(jnp.stack([area / aspect, area * aspect], -1))
+    aspect = jax.random.uniform(aspect_key, (count, _TRIES), minval=-1)
+    return _fit_boxes(jnp, area, aspect, jax.random.uniform(corner_key, (count, 2)), height, width)
+
+
+def _fit_boxes(xp: Any, area: Any, log_aspect: Any, corner: Any, height: int, width: int) -> Any:
+    """Boxes from their random draws. `xp` is NumPy on the host and `jax.numpy` on the device."""
+    whole, aspect = xp.array([height, width], xp.float32), _ASPECT**log_aspect
+    sides = xp.sqrt(xp.stack([area / aspect, area * aspect], -1))
     fits = (sides <= whole).all(-1)
-    sides = jnp.where(fits.any(-1, keepdims=True), sides[jnp.arange(count), fits.argmax(-1)], whole)
-    return jnp.concatenate([jax.random.uniform(corner_key, (count, 2)) * (whole - sides), sides], -1)
+    sides = xp.where(fits.any(-1, keepdims=True), sides[xp.arange(len(area)), fits.argmax(-1)], whole)
+    return xp.concatenate([corner * (whole - sides), sides], -1)
 
 
-def resized_crop(images: Images, boxes: Float[Array, "n 4"], size: int) -> Float[Array, "n size size 3"]:
-    """Resample each box (top, left, height, width) to `size` pixels square: bilinear, with antialiasing."""
+def resized_crop(images: Images, boxes: Float[Array, "n 4"], size: int, method: str = "linear") -> Images:
+    """Resample each box (top, left, height, width) to `size` pixels square, with antialiasing."""
 
     def resample(image: Array, box: Array) -> Array:
         scale = size / box[2:]
-        return jax.image.scale_and_translate(image, (size, size, 3), (0, 1), scale, -box[:2] * scale, "linear")
+        return jax.image.scale_and_translate(image, (size, size, 3), (0, 1), scale, -box[:2] * scale, method)
 
-    return jax.vmap(resample)(images, boxes)
+    resampled = jax.vmap(resample)(images, boxes)
+    return resampled if method == "linear" else resampled.clip(0, 1)  # A cubic overshoots at edges.

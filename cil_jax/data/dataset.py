@@ -1,18 +1,79 @@
 """What every data source returns."""
 
 import hashlib
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int
+from PIL import Image
+
+from cil_jax.data import pictures
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Images that stay in their files until a batch needs them. Indexing with an array selects some, as for an array.
+
+    Attributes:
+        keys: For each image, what `fetch` takes, such as a path. Or else its pixels.
+        digest: A hash that stands for the images in fingerprints.
+        fetch: From a key to the image's file or bytes.
+        features: A frozen encoder's, where they are known already.
+    """
+
+    keys: np.ndarray
+    digest: bytes = b""
+    fetch: Callable[[Any], Path | bytes] = Path
+    features: np.ndarray | None = None
+
+    @classmethod
+    def of_paths(cls, paths: Sequence[Path | str], digest: bytes = b"") -> "Encoded":
+        """The images in these files."""
+        return cls(np.array([str(path) for path in paths], object), digest)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: Int[np.ndarray, "n"]) -> "Encoded":
+        digest = hashlib.sha256(self.digest + rows.astype("<i8").tobytes()).digest()
+        return Encoded(self.keys[rows], digest, self.fetch, None if self.features is None else self.features[rows])
+
+
+HostImages = np.ndarray | Encoded
+"""Either uint8 pixels of one size, [n, height, width, 3], or files."""
+
+
+def picture(images: HostImages, position: int, detail: int) -> Image.Image:
+    """One image of either kind. `detail` is that of `pictures.decode`."""
+    if isinstance(images, np.ndarray):
+        return Image.fromarray(images[position])
+    if isinstance(key := images.keys[position], np.ndarray):
+        return Image.fromarray(key)
+    return pictures.decode(images.fetch(key), detail, key if isinstance(key, str) else f"record {key}")
 
 
 @dataclass(frozen=True)
 class Split:
-    """Images and labels on the host, in the official file order that split files index."""
+    """Images and labels on the host, in the official file order that split files index.
 
-    images: UInt8[np.ndarray, "n height width 3"]
+    Attributes:
+        names: Each image's file name, where split files go by that.
+    """
+
+    images: HostImages
     labels: Int[np.ndarray, "n"]
+    names: Sequence[str] | None = None
+
+    @classmethod
+    def of_files(cls, paths: Sequence[Path | str], classes: Sequence[Any], class_names: Sequence[Any]) -> "Split":
+        """Files of a published set, whose names stand for their contents, with each one's class."""
+        names, columns = [os.path.basename(path) for path in paths], {name: at for at, name in enumerate(class_names)}  # noqa: PTH119
+        images = Encoded.of_paths(paths, hashlib.sha256("\0".join(names).encode(errors="replace")).digest())
+        return cls(images, np.array([columns[name] for name in classes], np.int32), names)
 
 
 @dataclass(frozen=True)
@@ -35,6 +96,6 @@ class Dataset:
         """A hash of the images, their labels and a benchmark's choices among them."""
         digest = hashlib.sha256()
         numbers = (array.astype("<i8") for array in (self.train.labels, self.test.labels, *selections))
-        for array in (self.train.images, self.test.images, *numbers):
-            digest.update(np.ascontiguousarray(array).data)
+        for part in (self.train.images, self.test.images, *numbers):
+            digest.update(part.digest if isinstance(part, Encoded) else np.ascontiguousarray(part).data)
         return digest.hexdigest()[:32]

@@ -1,43 +1,48 @@
-"""Images kept on the device, and the batches that are cut from them inside the jitted step."""
+"""A stage's samples, and the batches that are cut from them inside the jitted step."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from cil_jax.data.augment import Images, Transform, rotate
+from cil_jax.data.dataset import HostImages
 from cil_jax.training.mesh import replicate, shard_batch
 
 PADDING = -1
 
 
-@struct.dataclass
+@dataclass(frozen=True)
 class Samples:
-    """Images on every device, padded to a fixed capacity so that stages share their compiled steps.
+    """Labelled images on the host. They are padded to a fixed capacity, so that stages share their compiled steps.
 
     Attributes:
+        images: The real samples', without padding.
         labels: Output columns. `PADDING` after the last real sample.
         rows: Row numbers in the data set, by which a replay memory names its images.
         count: How many samples are real.
     """
 
-    images: UInt8[Array, "capacity height width 3"]
-    labels: Int[Array, "capacity"]
-    rows: Int[Array, "capacity"]
-    count: Int[Array, ""] | np.int32
+    images: HostImages
+    labels: Int[np.ndarray, "capacity"]
+    rows: Int[np.ndarray, "capacity"]
+    count: np.int32
 
     @classmethod
-    def gather(cls, images: np.ndarray, rows: np.ndarray, labels: np.ndarray, capacity: int = 0) -> "Samples":
-        """Copy `images[rows]` to the devices. Padding is black."""
+    def gather(cls, images: HostImages, rows: np.ndarray, labels: np.ndarray, capacity: int = 0) -> "Samples":
+        """The samples `images[rows]`."""
         padding = (0, max(capacity - len(rows), 0))
         labels, numbers = (np.pad(a.astype(np.int32), padding, constant_values=PADDING) for a in (labels, rows))
-        pixels = np.pad(images[rows], (padding, (0, 0), (0, 0), (0, 0)))
-        arrays: Any = (pixels, labels, numbers, np.int32(len(rows)))
-        return replicate(cls(*arrays))
+        return cls(images[rows], labels, numbers, np.int32(len(rows)))
+
+    def select(self, positions: Int[np.ndarray, "n"]) -> "Samples":
+        """Some of the samples, without padding."""
+        return Samples(self.images[positions], self.labels[positions], self.rows[positions], np.int32(len(positions)))
 
     def batches(self, batch_size: int) -> int:
         """How many batches cover the real samples."""
@@ -45,7 +50,7 @@ class Samples:
 
 
 class Batch(NamedTuple):
-    """One step's images. `number` counts batches from the start of the epoch."""
+    """One step's images, or their features if the encoder is frozen. `number` counts from the start of the epoch."""
 
     images: Images
     labels: Int[Array, "n"]
@@ -54,33 +59,50 @@ class Batch(NamedTuple):
 
 @struct.dataclass
 class ImageFeed:
-    """Transformed batches of real samples.
+    """Transformed batches of real samples, from arrays on every device.
 
     An epoch's last batch is filled from its first, so padding never reaches a network or its BatchNorm statistics.
 
     Attributes:
+        images: Every sample's pixels or features, padded with zeros. If `streamed`, those of one batch.
+        transform: None passes features on as they are.
         shuffle: Visit the samples in a new order each epoch.
         turns: Right angles by which to rotate every image, after the transform.
     """
 
-    samples: Samples
-    transform: Transform = struct.field(pytree_node=False)
+    images: Any
+    labels: Any
+    count: Any
+    transform: Transform | None = struct.field(pytree_node=False)
     batch_size: int = struct.field(pytree_node=False)
     shuffle: bool = struct.field(pytree_node=False, default=True)
-    turns: Int[Array, ""] | np.int32 | None = None
+    turns: Any = None
+    streamed: bool = struct.field(pytree_node=False, default=False)
+
+    @classmethod
+    def of(cls, arrays: np.ndarray, samples: Samples, *options: Any) -> "ImageFeed":
+        """Copy the samples' pixels or features to the devices. `options` are the fields from `transform` on."""
+        padded = np.pad(arrays, [(0, len(samples.labels) - len(arrays))] + [(0, 0)] * (arrays.ndim - 1))
+        return replicate(cls(padded, samples.labels, samples.count, *options))
 
     def plan(self, key: PRNGKeyArray) -> Int[Array, "capacity"]:
         """An epoch's order, with the padding last."""
-        positions = jnp.arange(len(self.samples.labels))
+        positions = jnp.arange(len(self.labels))
         if not self.shuffle:
             return positions
         order = jax.random.permutation(key, positions)
-        return order[jnp.argsort(order >= self.samples.count, stable=True)]
+        return order[jnp.argsort(order >= self.count, stable=True)]
+
+    def chosen(self, plan: Any, places: Any) -> Any:
+        """The samples at these places of an epoch. It takes NumPy or JAX arrays."""
+        return plan[places % self.count]
 
     def batch(self, plan: Int[Array, "capacity"], key: PRNGKeyArray, index: Int[Array, ""]) -> Batch:
         """The epoch's batch number `index`, split over the devices."""
-        chosen = shard_batch(plan[(index * self.batch_size + jnp.arange(self.batch_size)) % self.samples.count])
-        images = self.transform(key, self.samples.images[chosen])
+        chosen = shard_batch(self.chosen(plan, index * self.batch_size + jnp.arange(self.batch_size)))
+        images = self.images if self.streamed else self.images[chosen]
+        if self.transform:
+            images = self.transform(key, images)
         if self.turns is not None:
             images = rotate(images, jnp.asarray(self.turns))
-        return Batch(shard_batch(images), self.samples.labels[chosen], index)
+        return Batch(shard_batch(images), self.labels[chosen], index)

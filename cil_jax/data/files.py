@@ -1,7 +1,8 @@
-"""Checked downloads, and reading the small text files that define benchmarks."""
+"""Checked downloads, and finding and reading the files that define benchmarks."""
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,27 @@ def read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, each after its number."""
+    return [(number, line.strip()) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
+
+
+def locate(location: Path, places: Sequence[str], marker: str, title: str) -> Path:
+    """The first of the `places` below `location` that holds `marker`."""
+    for place in places:
+        if (location / place / marker).exists():
+            return location / place
+    raise InputError(f"no {title} in {location}: expected {marker} there or in {places[0]}/")
+
+
+def require_all(paths: list[Path]) -> list[Path]:
+    """The paths, once each is known to exist."""
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path} is missing")
+    return paths
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -5,15 +5,19 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from cil_jax.config import require_choice, require_range
-from cil_jax.data import cifar, glyphs, tfds
+from cil_jax.data import cifar, cub, folders, glyphs, imagenet, mini_imagenet, tfds
 from cil_jax.data.dataset import Dataset
 from cil_jax.errors import InputError
+
+# IIRC's three ImageNet benchmarks read the same images, and differ in their class orders.
+IMAGENETS = ("imagenet_lite", "imagenet_subset", "imagenet_full")
+NAMES = ("cifar100", "mini_imagenet", "cub200", *IMAGENETS, "folders", "glyphs")
 
 
 def load_dataset(config: ConfigDict) -> Dataset:
     """Read the set that `config.data` names."""
     data = config.data
-    require_choice(config, "data.name", ("cifar100", "glyphs"))
+    require_choice(config, "data.name", NAMES)
     require_choice(config, "data.source", ("archive", "tfds"))
     if data.name == "glyphs":
         if data.dir is not None or data.source == "tfds":
@@ -22,5 +26,19 @@ def load_dataset(config: ConfigDict) -> Dataset:
         return glyphs.generate(data.train_per_class, data.test_per_class)
     folder = None if data.dir is None else Path(data.dir).expanduser()
     if data.source == "tfds":
-        return tfds.read(data.name, folder, cifar.DESCRIPTION)
-    return cifar.read(folder or cifar.download())
+        return _from_tfds(data.name, folder, data.splits)
+    if data.name == "cifar100":
+        return cifar.read(folder or cifar.download())
+    if folder is None:
+        raise InputError(f"set data.dir to where the images are; {data.name} is not downloaded")
+    if data.name == "mini_imagenet":
+        return mini_imagenet.read(folder, data.splits)
+    return {"cub200": cub.read, "folders": folders.read}.get(data.name, imagenet.read)(folder)
+
+
+def _from_tfds(name: str, folder: Path | None, splits: str | None) -> Dataset:
+    if name == "folders":
+        raise InputError("class folders are not a TFDS data set, so data.source does not apply to them")
+    if name == "mini_imagenet":
+        return mini_imagenet.cut(lambda _: tfds.read_imagenet(folder).train, splits)
+    return {"cifar100": tfds.read_cifar, "cub200": tfds.read_cub}.get(name, tfds.read_imagenet)(folder)

@@ -1,17 +1,47 @@
 """Data sets prepared by TensorFlow Datasets, read without TensorFlow."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cil_jax.data.dataset import Dataset, Split
+from cil_jax.data import cifar, cub, imagenet
+from cil_jax.data.dataset import Dataset, Encoded, Split
 from cil_jax.errors import InputError
 
+_CHUNK = 256
 
-def read(name: str, data_dir: Path | None, description: str) -> Dataset:
-    """Read the newest prepared version of `name`, which must be in the ArrayRecord format."""
+
+def read_cifar(data_dir: Path | None) -> Dataset:
+    """`cifar100`, whole and in the official order."""
+    with _opened("cifar100", data_dir) as builder:
+        train, test = (_read_pixels(builder, split) for split in ("train", "test"))
+        return Dataset(cifar.DESCRIPTION, tuple(builder.info.features["label"].names), train, test)
+
+
+def read_cub(data_dir: Path | None) -> Dataset:
+    """`caltech_birds2011`, with its images left in their records."""
+    with _opened("caltech_birds2011", data_dir) as builder:
+        names: dict[int, str] = {}
+        train, test = (_index(builder, split, "image/filename", names) for split in ("train", "test"))
+        return Dataset(cub.DESCRIPTION, tuple(names[label] for label in range(len(names))), train, test)
+
+
+def read_imagenet(data_dir: Path | None) -> Dataset:
+    """`imagenet2012`, with its images left in their records."""
+    with _opened("imagenet2012", data_dir) as builder:
+        train, test = (_index(builder, split, "file_name", {}) for split in ("train", "validation"))
+        return Dataset(imagenet.DESCRIPTION, tuple(builder.info.features["label"].names), train, test)
+
+
+@contextmanager
+def _opened(name: str, data_dir: Path | None) -> Iterator[Any]:
+    """The newest prepared version of `name`, which must be in the ArrayRecord format."""
     root = data_dir or Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     versions = [info.parent for info in root.glob(f"{name}/[0-9]*.*.*/dataset_info.json")]
     build = f"tfds build {name} --file_format=array_record --data_dir={root}"
@@ -23,17 +53,39 @@ def read(name: str, data_dir: Path | None, description: str) -> Dataset:
     folder = max(versions, key=lambda version: tfds.core.Version(version.name))
     try:
         # Opened by folder: looking a builder up by name asks a cloud bucket for its metadata.
-        builder = tfds.builder_from_directory(folder)
-        train, test = (_read_split(builder, split) for split in ("train", "test"))
+        yield tfds.builder_from_directory(folder)
     except Exception as error:  # ArrayRecord, protobuf and Pillow each raise their own kinds.
         raise InputError(f"cannot read {folder}; it must be whole and made by `{build}`. Cause: {error}") from error
-    return Dataset(description, tuple(builder.info.features["label"].names), train, test)
 
 
-def _read_split(builder: Any, split: str) -> Split:
+def _read_pixels(builder: Any, split: str) -> Split:
     source = builder.as_data_source(split)
     size = builder.info.splits[split].num_examples
     # TFDS stores records shuffled. `id` gives back the file order.
     examples = sorted(source.__getitems__(range(size)), key=lambda example: example["id"])
     images = np.stack([example["image"] for example in examples])
     return Split(images, np.array([example["label"] for example in examples], np.int32))
+
+
+def _index(builder: Any, split: str, name_key: str, folders: dict[int, str]) -> Split:
+    """One pass for labels and names, which give back the order of the official folders. It fills `folders`."""
+    import tensorflow_datasets as tfds
+
+    encoded = [name for name, feature in builder.info.features.items() if isinstance(feature, tfds.features.Image)]
+    source = builder.as_data_source(split, decoders={name: tfds.decode.SkipDecoding() for name in encoded})
+    size, entries = builder.info.splits[split].num_examples, []
+    for first in range(0, size, _CHUNK):
+        for record, example in enumerate(source.__getitems__(range(first, min(first + _CHUNK, size))), first):
+            path, label = Path(example[name_key].decode()), int(example["label"])
+            folders[label] = path.parent.name
+            entries.append((label, path.name, record))
+    labels, names, records = zip(*sorted(entries), strict=True)
+    lock = threading.Lock()
+
+    def fetch(record: int) -> bytes:
+        with lock:
+            return source[int(record)]["image"]
+
+    named = Split.of_files(names, labels, range(builder.info.features["label"].num_classes))
+    assert isinstance(named.images, Encoded)
+    return replace(named, images=replace(named.images, keys=np.array(records), fetch=fetch))

@@ -3,6 +3,7 @@
 import glob
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ import orbax.checkpoint.experimental.v1 as ocp
 from cil_jax.errors import InputError
 from cil_jax.training.mesh import replicate
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Checkpoint(NamedTuple):
@@ -40,45 +41,79 @@ class Series:
         """The finished checkpoints, oldest first."""
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
 
-    def save(self, number: int, tree: Any, **notes: Any) -> None:
-        """Add a checkpoint, then drop the oldest beyond `keep`."""
+    def save(self, number: int, tree: Any, kept: Any = None, **notes: Any) -> None:
+        """Add a checkpoint, then drop the oldest beyond `keep`. Further arrays, `kept`, are stored under that name."""
         policy = ocp.training.preservation_policies.LatestN(self._keep) if self._keep else None
         arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
+        arrays |= _by_path({"kept": kept})
+        notes |= {"format": FORMAT, "checksum": _checksum(arrays)}
         with (
             _without_wildcards(self.folder) as folder,
             ocp.training.Checkpointer(
                 folder, preservation_policy=policy, cleanup_tmp_directories=True, lightweight_initialize=True
             ) as checkpointer,
         ):
-            checkpointer.save(number, arrays, force=True, custom_metadata={"format": FORMAT, **notes})
+            checkpointer.save(number, arrays, force=True, custom_metadata=notes)
+
+    def notes(self, number: int) -> dict[str, Any]:
+        """The JSON saved beside a checkpoint."""
+        with _reading(path := self.folder / str(number)):
+            notes: Any = ocp.metadata(path, "state").custom_metadata
+            require_format(path, notes["format"])
+        return notes
+
+    def read(self, number: int) -> Checkpoint:
+        """A checkpoint, with its arrays by dotted path."""
+        notes = self.notes(number)
+        with _reading(path := self.folder / str(number)):
+            arrays: Any = ocp.load(path, checkpointable_name="state")
+            if notes["format"] > 1 and notes["checksum"] != _checksum(arrays):
+                raise ValueError("the arrays do not match their checksum")
+        return Checkpoint(number, arrays, notes)
 
     def latest(self, like: Any) -> Checkpoint | None:
         """The newest checkpoint, as a pytree with the structure, shapes and types of `like`."""
         if not (numbers := self.numbers()):
             return None
-        path = self.folder / str(numbers[-1])
-        try:
-            notes: Any = ocp.metadata(path, "state").custom_metadata
-            require_format(path, notes["format"])
-            arrays: Any = ocp.load(path, checkpointable_name="state")
-        except InputError:
-            raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds.
-            raise InputError(f"checkpoint {path} is damaged; delete it to go on from the one before") from error
-        if _shapes(arrays) != _shapes(_by_path(like)):
-            raise InputError(f"checkpoint {path} holds other arrays than this config and method need")
-        tree = jax.tree.map_with_path(lambda at, x: arrays[_name(at)] if x.size else np.empty(x.shape, x.dtype), like)
-        return Checkpoint(numbers[-1], replicate(tree), notes)
+        saved = self.read(numbers[-1])
+        return saved._replace(tree=restore(self.folder / str(saved.number), saved.tree, like))
 
     def delete(self) -> None:
         """Remove the folder."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def restore(path: Path, arrays: dict[str, Any], like: Any) -> Any:
+    """The arrays of the checkpoint at `path`, on the devices and in the structure of `like`."""
+    if _shapes(arrays) != _shapes(_by_path(like)):
+        raise InputError(f"checkpoint {path} holds other arrays than this config and method need")
+    return replicate(
+        jax.tree.map_with_path(lambda at, x: arrays[_name(at)] if x.size else np.empty(x.shape, x.dtype), like)
+    )
+
+
 def require_format(path: Path, found: int) -> None:
     """Refuse what a later version wrote."""
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, and this cil-jax reads up to {FORMAT}; upgrade cil-jax")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise InputError(f"checkpoint {path} is damaged; delete it to go on from the one before") from error
+
+
+def _checksum(arrays: dict[str, Any]) -> int:
+    # TensorStore checks its index, but not the arrays' own bytes.
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.asarray(arrays[name]).tobytes(), checksum)
+    return checksum
 
 
 @contextmanager

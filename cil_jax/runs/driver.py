@@ -3,12 +3,10 @@
 import os
 import sys
 import time
-import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 from jaxtyping import PRNGKeyArray
 from ml_collections import ConfigDict
 
@@ -16,7 +14,7 @@ from cil_jax.errors import InputError
 from cil_jax.runs.checkpoints import Series
 from cil_jax.runs.log import MetricsLog
 from cil_jax.training import loop
-from cil_jax.training.job import Job, Jobs
+from cil_jax.training.job import Job, Jobs, drive
 
 
 class Driver:
@@ -44,16 +42,7 @@ class Driver:
 
     def drive(self, jobs: Jobs[Any], stage: int, key: PRNGKeyArray) -> Any:
         """Run a stage's jobs and return the state that the method makes of them."""
-        result, names = None, set()
-        while True:
-            try:
-                job = jobs.send(result)
-            except StopIteration as finished:
-                return finished.value
-            if job.name in names:
-                raise ValueError(f"stage {stage} has two jobs named {job.name!r}")
-            names.add(job.name)
-            result = self._run(job, stage, jax.random.fold_in(key, zlib.crc32(job.name.encode())))
+        return drive(jobs, key, lambda job, job_key: self._run(job, stage, job_key))
 
     def stage_saved(self, stage: int) -> None:
         """Drop the job checkpoints that the stage's own has made needless."""

@@ -13,12 +13,11 @@ from cil_jax.catalogue import load_method, load_setting
 from cil_jax.config import require_range
 from cil_jax.interfaces import Benchmark, Method, Record
 from cil_jax.report import page, terminal
-from cil_jax.runs.checkpoints import Series
 from cil_jax.runs.driver import Driver
 from cil_jax.runs.environment import environment
 from cil_jax.runs.log import MetricsLog
 from cil_jax.runs.scoring import Scoring
-from cil_jax.runs.workdir import check_config, claim, write_json, write_text
+from cil_jax.runs.workdir import check_config, claim, refuse_learned, stages, write_json, write_text
 from cil_jax.training import mesh
 
 RESULTS_FORMAT = 1
@@ -31,11 +30,12 @@ def run_experiment(config: ConfigDict, workdir: Path) -> dict[str, Any]:
     require_range(config, "seed", "checkpoint_seconds")
     require_range(config, "stages", low=1)
     setting, method_class = load_setting(config.setting), load_method(config.setting, config.method)
+    refuse_learned(workdir)
     check_config(workdir, config)
     benchmark: Benchmark = setting(config)
     method: Method = method_class(config, benchmark.spec)
 
-    with claim(workdir, config, benchmark), closing(MetricsLog(workdir)) as log:
+    with claim(workdir, config, method.encoder, benchmark), closing(MetricsLog(workdir)) as log:
         driver = Driver(workdir, config, log, started)
         results = _fold(config, workdir, benchmark, method, driver, log)
         write_text(workdir / "report.html", page.render(results, benchmark.layout))
@@ -47,7 +47,7 @@ def _fold(
     config: ConfigDict, workdir: Path, benchmark: Benchmark, method: Method, driver: Driver, log: MetricsLog
 ) -> dict[str, Any]:
     init_key, stages_key = jax.random.split(jax.random.key(config.seed))
-    checkpoints = Series(workdir / "checkpoints" / "stages")
+    checkpoints = stages(workdir)
     scoring = Scoring(method, benchmark.images)
     records: list[Record] = []
     if checkpoints.numbers() and (saved := checkpoints.latest(jax.eval_shape(method.init, init_key))):

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from cil_jax.data.dataset import HostImages
 from cil_jax.data.feeds import Samples
 from cil_jax.interfaces import Method, State
 from cil_jax.training import loop, mesh
@@ -14,7 +15,7 @@ from cil_jax.training import loop, mesh
 class Scoring:
     """Scores images, encoding each only once for as long as the encoder is frozen."""
 
-    def __init__(self, method: Method, images: np.ndarray) -> None:
+    def __init__(self, method: Method, images: HostImages) -> None:
         self._encoder, self._images = method.encoder, images
         self._scores = mesh.jit(method.scores)
         self._weights: list[Any] = []

@@ -1,6 +1,8 @@
 """A run's folder: whose it is, and writing files into it safely."""
 
 import json
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,15 +11,40 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
+from cil_jax.backbones.encoder import Encoder
 from cil_jax.config import flatten
 from cil_jax.data.files import read_json
 from cil_jax.errors import InputError
 from cil_jax.interfaces import Benchmark
-from cil_jax.runs.checkpoints import FORMAT, require_format
+from cil_jax.runs import migrations
+from cil_jax.runs.checkpoints import FORMAT, Series, require_format
 
 # These say where things are, how far to go and how often to save. None changes a score.
-_NOT_IDENTITY = frozenset({"name", "stages", "checkpoint_seconds", "reuse", "data.dir", "data.splits", "data.source"})
+_PLACES = ("data.dir", "data.splits", "model.pretrained")
+_NOT_IDENTITY = frozenset({"name", "stages", "checkpoint_seconds", "reuse", "data.source", *_PLACES})
 _OUTPUTS = ("checkpoints", "metrics.jsonl", "results.json", "report.html")
+
+
+def stages(workdir: Path) -> Series:
+    """The state after each finished stage."""
+    return Series(workdir / "checkpoints" / "stages")
+
+
+def manifest(workdir: Path) -> dict[str, Any]:
+    """The format and the hash of the pretrained weights, and a benchmark's class names and hash. Empty at first."""
+    path = workdir / "checkpoints" / "manifest.json"
+    stored = read_json(path) if path.exists() or stages(workdir).numbers() else {}
+    require_format(path, stored.get("format", FORMAT))
+    return stored
+
+
+def stored_config(workdir: Path) -> ConfigDict:
+    """The config that the workdir was made with, in today's keys."""
+    if not (workdir / "config.json").is_file():
+        raise InputError(f"there is no model in {workdir}: it has no config.json")
+    if "setting" not in (stored := read_json(workdir / "config.json")):
+        raise InputError(f"{workdir / 'config.json'} is not a cil-jax config; choose another folder")
+    return ConfigDict(migrations.upgrade_config(stored)).lock()
 
 
 def check_config(workdir: Path, config: ConfigDict) -> None:
@@ -28,7 +55,7 @@ def check_config(workdir: Path, config: ConfigDict) -> None:
         if taken := [name for name in _OUTPUTS if (workdir / name).exists()]:
             raise InputError(f"workdir {workdir} holds {taken[0]} but no config.json; choose another workdir")
         return
-    stored, wanted = flatten(read_json(workdir / "config.json")), flatten(json.loads(config.to_json()))
+    stored, wanted = (flatten(json.loads(one.to_json())) for one in (stored_config(workdir), config))
     differences = [
         f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
         for key in sorted((stored.keys() | wanted.keys()) - _NOT_IDENTITY, key=lambda key: (key != "setting", key))
@@ -40,35 +67,74 @@ def check_config(workdir: Path, config: ConfigDict) -> None:
         )
 
 
+def check_weights(workdir: Path, stored: dict[str, Any], encoder: Encoder) -> None:
+    """Refuse other pretrained weights than those of the manifest `stored`."""
+    if stored and stored.get("weights") != (encoder.weights and encoder.weights.sha256):
+        found = encoder.weights.source if encoder.weights else "none"
+        raise InputError(f"{workdir} was made with other pretrained weights than model.pretrained gives now: {found}")
+
+
+def refuse_learned(workdir: Path) -> None:
+    """Refuse to run a benchmark in a model to which `learn` has added."""
+    series = stages(workdir)
+    if (numbers := series.numbers()) and "learned" in series.notes(numbers[-1]):
+        raise InputError(f"`cil learn` has added stages to {workdir}, so no benchmark can go on in it")
+
+
 @contextmanager
-def claim(workdir: Path, config: ConfigDict, benchmark: Benchmark) -> Iterator[None]:
-    """Lock the workdir for this run, and record its config and data."""
+def claim(
+    workdir: Path, config: ConfigDict, encoder: Encoder, benchmark: Benchmark | None = None, wait: bool = False
+) -> Iterator[None]:
+    """Lock the workdir, and record its config, weights and data."""
     try:
         workdir.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"workdir {workdir} is in use by another run") from None
+        lock = filelock.FileLock(workdir / ".lock")
+        try:
+            held = lock.acquire(blocking=False)
+        except filelock.Timeout:
+            if not wait:
+                raise InputError(f"workdir {workdir} is in use by another run") from None
+            print(f"Waiting for another command to finish with {workdir}", file=sys.stderr)
+            held = lock.acquire()
     except OSError as error:
         raise InputError(f"cannot write to workdir {workdir}: {error.strerror}") from error
-    with lock:
+    with held:
         check_config(workdir, config)
-        manifest = workdir / "checkpoints" / "manifest.json"
-        if manifest.exists():
-            stored = read_json(manifest)
-            require_format(manifest, stored.get("format", FORMAT))
-            if stored.get("data") != benchmark.fingerprint:
+        check_weights(workdir, stored := manifest(workdir), encoder)
+        entries = stored | {"format": FORMAT, "weights": encoder.weights and encoder.weights.sha256}
+        if benchmark:
+            refuse_learned(workdir)
+            if stored.get("data", benchmark.fingerprint) != benchmark.fingerprint:
                 raise InputError(f"workdir {workdir} was trained on other images or splits; choose another workdir")
-        write_json(workdir / "config.json", json.loads(config.to_json()))
-        manifest.parent.mkdir(exist_ok=True)
-        write_json(manifest, {"format": FORMAT, "data": benchmark.fingerprint, "classes": list(benchmark.class_names)})
+            entries |= {"data": benchmark.fingerprint, "classes": list(benchmark.class_names)}
+        write_json(workdir / "config.json", _pinned(config, encoder))
+        (workdir / "checkpoints").mkdir(exist_ok=True)
+        write_json(workdir / "checkpoints" / "manifest.json", entries)
         yield
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a kill leaves the old or the new one."""
+def _pinned(config: ConfigDict, encoder: Encoder) -> dict[str, Any]:
+    """The config with places that mean the same from any folder and on any day."""
+    values = json.loads(config.to_json())
+    values["model"]["pretrained"] = encoder.weights and encoder.weights.source
+    for key in ("dir", "splits"):
+        values["data"][key] = values["data"][key] and str(Path(values["data"][key]).expanduser().resolve())
+    return values
+
+
+def write_bytes(path: Path, content: bytes | bytearray) -> None:
+    """Replace a file in one step, so that a kill or a power cut leaves the old or the new one."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
     partial.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a UTF-8 file in one step."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:

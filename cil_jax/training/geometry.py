@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 # Accelerators otherwise round float32 operands to as few as 8 bits, which is too coarse to rank near neighbours.
@@ -20,7 +21,7 @@ def cosine(features: Float[Array, "n d"], weights: Float[Array, "classes d"]) ->
 
 
 def class_sums(
-    values: Float[Array, "n d"], labels: Int[Array, "n"], classes: int
+    values: Float[Array, "n d"], labels: Int[Array | np.ndarray, "n"], classes: int
 ) -> tuple[Float[Array, "classes d"], Float[Array, "classes"]]:
     """Each class's sum and count. Padding, labelled -1, enters neither."""
     members = jax.nn.one_hot(labels, classes, dtype=values.dtype)

@@ -1,9 +1,11 @@
 """A job: one loop that a method asks the runner to drive."""
 
+import zlib
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
+import jax
 from jaxtyping import Array, Int, PRNGKeyArray
 
 Metrics = dict[str, Array]
@@ -19,6 +21,21 @@ class Feed(Protocol):
 
     def batch(self, plan: Any, key: PRNGKeyArray, index: Int[Array, ""]) -> Any:
         """The epoch's batch number `index`."""
+
+
+@runtime_checkable
+class Stream(Protocol):
+    """Data on the host, which is put into a feed before each step."""
+
+    @property
+    def digest(self) -> bytes:
+        """A hash that stands for the data."""
+
+    def blank(self) -> Any:
+        """The feed, holding zeros."""
+
+    def fill(self, feed: Any, plan: Any, key: PRNGKeyArray, steps: int) -> Generator[Any, None, None]:
+        """The feed for each of an epoch's steps."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +60,7 @@ class Job:
     name: str
     step: Step
     carry: Any
-    feed: Feed
+    feed: Feed | Stream
     hyper: Any
     steps: int
     steps_per_epoch: int
@@ -56,3 +73,17 @@ class Job:
 
 Jobs: TypeAlias = Generator[Job, Any, Result]
 """A generator that yields jobs, is sent the result of each, and returns a `Result`."""
+
+
+def drive(jobs: Jobs[Result], key: PRNGKeyArray, run: Callable[[Job, PRNGKeyArray], Any]) -> Result:
+    """Call `run` on each job and its own key, and return what the method makes of the results."""
+    result, names = None, set()
+    while True:
+        try:
+            job = jobs.send(result)
+        except StopIteration as finished:
+            return finished.value
+        if job.name in names:
+            raise ValueError(f"a stage has two jobs named {job.name!r}")
+        names.add(job.name)
+        result = run(job, jax.random.fold_in(key, zlib.crc32(job.name.encode())))

@@ -3,19 +3,19 @@
 import functools
 import hashlib
 import math
-import sys
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from tqdm import tqdm
 
 from cil_jax.errors import DivergedError
 from cil_jax.training import mesh
-from cil_jax.training.job import Feed, Job, Metrics, Step
+from cil_jax.training.job import Feed, Job, Metrics, Step, Stream
+from cil_jax.training.progress import progress_bar
 
 
 class Epoch(NamedTuple):
@@ -34,30 +34,32 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", steps_done: int = 0) ->
     Raises:
         DivergedError: In place of an epoch whose metrics or carry are not finite.
     """
-    stepwise = job.convolutional and mesh.on_cpu()
+    stepwise, items = _stepwise(job), job.items_per_step
     advance = _compiled_advance(job.step, stepwise)
-    feed, hyper, key = mesh.replicate((job.feed, job.hyper, key))
+    feed, hyper, key = mesh.replicate((_feed(job), job.hyper, key))
     carry = _compiled(_own_copy)(job.carry)
-    with _progress_bar(job, label or job.name, steps_done) as bar:
+    with progress_bar(label or job.name, job.steps * items, job.unit, steps_done * items) as bar:
         while steps_done < job.steps:
             epoch = np.int32(steps_done // job.steps_per_epoch)
             length = min(job.steps_per_epoch, job.steps - steps_done)
             plan, epoch_key = _compiled(_plan)(feed, key, epoch)
             stride = 1 if stepwise else length
             totals = []
-            for first in range(0, length, stride):
-                carry, total = advance(carry, feed, plan, hyper, epoch_key, np.int32(first), np.int32(stride))
-                totals.append(total)
-                # Waiting on the step before keeps the bar honest while the device always has work queued.
-                jax.block_until_ready(totals[-2:-1])
-                bar.update(stride * job.items_per_step)
+            streamed = isinstance(job.feed, Stream) and job.feed.fill(feed, plan, epoch_key, length)
+            with closing(streamed or (feed for _ in range(0, length, stride))) as feeds:
+                for first, filled in enumerate(feeds):
+                    carry, total = advance(carry, filled, plan, hyper, epoch_key, np.int32(first), np.int32(stride))
+                    totals.append(total)
+                    # Waiting on the step before keeps the bar honest while the device always has work queued.
+                    jax.block_until_ready(totals[-2:-1])
+                    bar.update(stride * items)
             steps_done += length
-            closing: Metrics = {}
+            ending: Metrics = {}
             if job.end_epoch:
-                carry, closing = _compiled(job.end_epoch)(carry, hyper)
-            totals, closing, finite = jax.device_get((totals, closing, _compiled(_finite)(carry)))
+                carry, ending = _compiled(job.end_epoch)(carry, hyper)
+            totals, ending, finite = jax.device_get((totals, ending, _compiled(_finite)(carry)))
             metrics = {name: sum(float(total[name]) for total in totals) / length for name in totals[0]}
-            metrics |= {name: float(value) for name, value in closing.items()}
+            metrics |= {name: float(value) for name, value in ending.items()}
             if not (finite and all(map(math.isfinite, metrics.values()))):
                 raise DivergedError(
                     f"{label or job.name}: the loss or the weights stopped being finite in epoch {epoch + 1}."
@@ -77,17 +79,27 @@ def complete(job: Job, key: PRNGKeyArray, label: str = "") -> Any:
 
 def fingerprint(job: Job, key: PRNGKeyArray) -> str:
     """A hash of the job's programs and all their inputs. Equal hashes mean the same computation."""
-    carry, feed, hyper, key = mesh.replicate((job.carry, job.feed, job.hyper, key))
+    carry, feed, hyper, key = mesh.replicate((job.carry, _feed(job), job.hyper, key))
     zero = np.int32(0)
     plan, epoch_key = _compiled(_plan)(feed, key, zero)
-    advance = _compiled_advance(job.step, job.convolutional and mesh.on_cpu())
+    advance = _compiled_advance(job.step, _stepwise(job))
     programs = [_compiled(_plan).lower(feed, key, zero), advance.lower(carry, feed, plan, hyper, epoch_key, zero, zero)]
     if job.end_epoch:
         programs.append(_compiled(job.end_epoch).lower(carry, hyper))
     digest = hashlib.sha256(repr([job.steps, job.steps_per_epoch, *(p.as_text() for p in programs)]).encode())
+    if isinstance(job.feed, Stream):
+        digest.update(job.feed.digest)
     for leaf in jax.tree.leaves((carry, feed, hyper, jax.random.key_data(key))):
         digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()[:32]
+
+
+def _feed(job: Job) -> Feed:
+    return job.feed.blank() if isinstance(job.feed, Stream) else job.feed
+
+
+def _stepwise(job: Job) -> bool:
+    return isinstance(job.feed, Stream) or (job.convolutional and mesh.on_cpu())
 
 
 @functools.lru_cache(maxsize=64)
@@ -130,19 +142,3 @@ def _own_copy(carry: Any) -> Any:
 
 def _finite(carry: Any) -> Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
-
-
-def _progress_bar(job: Job, label: str, steps_done: int) -> tqdm:
-    interval = 0.2 if sys.stderr.isatty() else 30  # A log file gets a line now and then.
-    return tqdm(
-        desc=label,
-        total=job.steps * job.items_per_step,
-        initial=steps_done * job.items_per_step,
-        unit=job.unit,
-        unit_scale=True,
-        leave=False,
-        delay=interval,
-        mininterval=interval,
-        maxinterval=4 * interval,
-        dynamic_ncols=True,
-    )

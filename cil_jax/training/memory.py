@@ -1,5 +1,6 @@
 """Replay memory, and choosing the samples that stand for a class."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -25,13 +26,15 @@ class Memory:
         """Room for `per_class` exemplars of every class."""
         return cls(jnp.full((classes, per_class), PADDING, jnp.int32))
 
-    def herded(self, features: Float[Array, "n d"], samples: Samples, classes: range) -> "Memory":
+    def herded(self, features: Float[Array, "n d"], samples: Samples, classes: Sequence[int]) -> "Memory":
         """With exemplars of `classes` picked from `samples`, whose features these are."""
-        if not self.rows.size:
+        if not self.rows.size or not classes:
             return self
         columns = jnp.asarray(classes)
         picked = herd(features, samples.labels, columns, self.rows.shape[1])
-        return Memory(self.rows.at[columns].set(jnp.where(picked == PADDING, PADDING, samples.rows[picked])))
+        return Memory(
+            self.rows.at[columns].set(jnp.where(picked == PADDING, PADDING, jnp.asarray(samples.rows)[picked]))
+        )
 
 
 @partial(jax.jit, static_argnames="count")

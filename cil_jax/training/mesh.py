@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from cil_jax.cache import cache_dir
@@ -50,14 +51,30 @@ def replicated() -> NamedSharding:
     return NamedSharding(data_mesh(), PartitionSpec())
 
 
+def local_sharding(*axes: str) -> NamedSharding:
+    """Over this host's devices alone: whole copies, or split along the first axis if given `"data"`."""
+    return NamedSharding(Mesh(jax.local_devices(), ("data",), (AxisType.Auto,)), PartitionSpec(*axes))
+
+
 def replicate(tree: Tree) -> Tree:
     """Put a whole copy of each array on every device."""
     return jax.device_put(tree, replicated())
 
 
+def batch_sharding() -> NamedSharding:
+    """The first axis split over all devices."""
+    return NamedSharding(data_mesh(), PartitionSpec("data"))
+
+
+def local_rows(size: int) -> np.ndarray:
+    """The rows of a global batch that go to this host's devices."""
+    shares = batch_sharding().addressable_devices_indices_map((size,)).values()
+    return np.unique([np.arange(size)[share] for share in shares])
+
+
 def shard_batch(array: jax.Array) -> jax.Array:
     """Split the first axis over the devices, inside a jitted function."""
-    return jax.lax.with_sharding_constraint(array, NamedSharding(data_mesh(), PartitionSpec("data")))
+    return jax.lax.with_sharding_constraint(array, batch_sharding())
 
 
 def jit(function: Callable[..., Any], convolutional: bool = False, **options: Any) -> Any:

@@ -61,7 +61,7 @@ def test_an_augmented_view_matches_augmenting_and_encoding_afresh():
     sessions, method, state = build(CecPlus)
     job = method.encoder.job("view", state.encoder, sessions.stage(0).train, augment=True, turns=1)
     first_batch_key = jax.random.fold_in(loop._plan(job.feed, KEY, 0)[1], 0)
-    augmented = method.encoder.transform(first_batch_key, job.feed.samples.images[:64])
+    augmented = method.encoder.transform(first_batch_key, job.feed.images[:64])
     afresh = jax.jit(method.encoder.features)(state.encoder, np.rot90(augmented, axes=(1, 2)))
     np.testing.assert_allclose(loop.complete(job, KEY)[:64], afresh, atol=1e-4)
     assert not np.allclose(loop.complete(job, jax.random.key(1))[:64], afresh, atol=1e-4)

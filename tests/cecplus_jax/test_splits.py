@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from cecplus_jax import splits
 from cil_jax import InputError
+from cil_jax.data.dataset import Split
 
 LABELS = np.arange(16) % 4
 SESSIONS = [range(2), range(2, 4)]
@@ -14,7 +15,7 @@ def read(folder, text):
     (folder / "session_1.txt").write_text("0\n1\n4\n5\n8\n9\n12\n13\n")
     if text is not None:
         (folder / "session_2.txt").write_bytes(text.encode())
-    return splits.read("any", str(folder), LABELS, SESSIONS, 2)
+    return splits.read("any", str(folder), Split(None, LABELS), SESSIONS, 2)
 
 
 @pytest.mark.parametrize("text", ["2\n6\n15\n3", "\ufeff2\r\n6\r\n15\r\n3\r\n", "\n 2 \n6\t\n\n15\r3\n\n"])

@@ -28,6 +28,10 @@ def write_files(folder, families=None, loners=(C,), order=(["low"], [A, C], [B])
     return folder
 
 
+def options(folder, order):
+    return cil_jax.load_config("uahr/cifar100", {"data.splits": folder, "data.order": order}).data
+
+
 @pytest.fixture(scope="module")
 def synthetic(reference_data):
     """The input on which the reference IIRC code was run: row i has label i % 100."""
@@ -39,7 +43,7 @@ def synthetic(reference_data):
 def test_splits_equal_the_reference_codes(reference_data, synthetic, monkeypatch):
     oracle = json.loads((reference_data / "oracles/iirc_cifar_counts.json").read_text())
     folder = reference_data / "splits/iirc"
-    tree, order = hierarchy.load("cifar100", str(folder), 0, synthetic)
+    tree, order = hierarchy.load(options(folder, 0), synthetic)
     splits = Splits(tree, synthetic.class_names, synthetic.train.labels, synthetic.test.labels, 0.1)
     monkeypatch.setattr(phases, "load_dataset", lambda config: synthetic)
     benchmark = Phases(cil_jax.load_config("uahr/cifar100", {"data.splits": folder}))
@@ -68,7 +72,7 @@ def test_splits_equal_the_reference_codes(reference_data, synthetic, monkeypatch
 
 @pytest.mark.parametrize("number", range(10))
 def test_every_preset_order_loads(reference_data, synthetic, number):
-    _, order = hierarchy.load("cifar100", str(reference_data / "splits/iirc"), number, synthetic)
+    _, order = hierarchy.load(options(reference_data / "splits/iirc", number), synthetic)
     assert list(map(len, order)) == [10] + [5] * 21
 
 
@@ -148,7 +152,7 @@ def test_a_memory_cannot_fetch_more_than_its_share_or_unseen_images():
 def test_drawn_orders_are_valid_and_complete(seed):
     families = {f"family{f}": [f"{f}.{child}" for child in range(5)] for f in range(16)}
     tree = Hierarchy.build(families, [], [child for family in families.values() for child in family], "example")
-    order = hierarchy.draw_order(tree, seed)
+    order = hierarchy.draw_order(tree, seed, 13)
     tree.check_order(order, "drawn")
     assert sum(map(len, order)) == 96
 

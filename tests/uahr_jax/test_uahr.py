@@ -54,12 +54,11 @@ def test_a_method_sees_only_its_phase_and_its_memory(finished):
     assert all(isinstance(value, int) for value in vars(finished.method.spec).values())
     assert "family_" not in finished.method.config.to_json()
     for state, stage in finished.handed:
-        assert [field.name for field in fields(stage)] == ["index", "classes", "train", "validation"]
+        assert [field.name for field in fields(stage)] == ["index", "classes", "train", "validation", "revised"]
         for samples in (stage.train, stage.validation):
-            images, labels, rows, count = (np.asarray(leaf) for leaf in jax.tree.leaves(samples))
+            images, labels, rows, count = vars(samples).values()
             assert labels.max() < stage.classes.stop
-            assert not images[count:].any()
-            np.testing.assert_array_equal(images[:count], dataset.train.images[rows[:count]])
+            np.testing.assert_array_equal(images, dataset.train.images[rows[:count]])
             for label, row in zip(labels[:count], rows[:count], strict=True):
                 assert dataset.class_names[dataset.train.labels[row]] in dataset.families.get(
                     names[label], [names[label]]

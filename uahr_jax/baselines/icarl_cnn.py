@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from cil_jax.backbones.encoder import Encoder, Features, Variables
 from cil_jax.config import require_range
-from cil_jax.data.feeds import Batch, ImageFeed
+from cil_jax.data.feeds import Batch
 from cil_jax.interfaces import Spec, Stage
 from cil_jax.training.job import Job, Jobs, Metrics
 from cil_jax.training.memory import Memory
@@ -77,10 +77,10 @@ class IcarlCnn:
 
     def learn(self, state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
         """One phase."""
-        state = replace(state, arrival=state.arrival.at[jnp.asarray(stage.classes)].set(stage.index))
+        state = replace(state, arrival=state.arrival.at[jnp.asarray(stage.classes, int)].set(stage.index))
         state = yield from self.train(state, stage, key)
         features = yield self.encoder.job("features", state.encoder, stage.own)
-        return replace(state, memory=state.memory.herded(features, stage.train, stage.classes))
+        return replace(state, memory=state.memory.herded(features, stage.train, [*stage.revised, *stage.classes]))
 
     def train(self, state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
         """The state with its network trained on the phase."""
@@ -98,9 +98,11 @@ class IcarlCnn:
             "teacher": {"encoder": state.encoder, "head": state.head} if stage.index else None,
             "temperature": np.float32(train.temperature),
         }
+        if stage.revised:
+            hyper["revised"] = np.isin(np.arange(self.spec.classes), stage.revised)
         if validated := train.schedule == "plateau":
             hyper |= {
-                "validation": stage.validation,
+                "validation": self.encoder.held_feed(stage.validation or stage.own),
                 "patience": np.int32(train.decay_epochs),
                 "plateau_threshold": np.float32(train.plateau_threshold),
             }
@@ -109,12 +111,13 @@ class IcarlCnn:
             "train",
             self._step,
             Training.start(params, stats | {"encoder": state.encoder["batch_stats"]}, Plateau() if validated else None),
-            ImageFeed(stage.train, self.encoder.transform, train.batch_size),
+            self.encoder.feed(stage.train, train.batch_size),
             hyper,
             steps,
             per_epoch,
             FollowPlateau(self.encoder) if validated else None,
             items_per_step=train.batch_size,
+            convolutional=not self.encoder.frozen,
             shared=stage.index == 0,
         )
         encoder = {"params": trained.params["encoder"], "batch_stats": trained.stats["encoder"]}

@@ -38,6 +38,7 @@ def get_config() -> ConfigDict:
             "shots": 1,
             "queries": 15,
             "views": 2,
+            "per_class": placeholder(int),
             "top_k": 20,
             "local_weight": 1.0,
             "global_weight": 1.0,

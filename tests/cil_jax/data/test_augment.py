@@ -99,7 +99,9 @@ def epoch_of(feed, key):
 def test_an_epoch_shows_every_sample_with_its_label_and_no_padding(count, seed):
     images = np.arange(1, 25, dtype=np.uint8).reshape(-1, 1, 1, 1).repeat(3, 3)
     samples = Samples.gather(images, np.arange(count), np.arange(count), capacity=24)
-    batches = epoch_of(ImageFeed(samples, Transform(1), 8), jax.random.key(seed))[: samples.batches(8)]
+    batches = epoch_of(ImageFeed.of(samples.images, samples, Transform(1), 8), jax.random.key(seed))[
+        : samples.batches(8)
+    ]
     labels = np.concatenate([batch.labels for batch in batches])
     assert sorted(labels[:count]) == list(range(count))
     assert labels.min() >= 0

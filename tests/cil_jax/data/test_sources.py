@@ -15,10 +15,9 @@ import pytest
 from PIL import Image
 
 import cil_jax
-from cecplus_jax import splits
 from cecplus_jax.sessions import Sessions
 from cil_jax import InputError
-from cil_jax.data import cifar, glyphs
+from cil_jax.data import cifar, glyphs, split_files
 from uahr_jax import hierarchy
 
 NAMES = [f"class_{label:02}" for label in range(100)]
@@ -142,10 +141,11 @@ def server(root, monkeypatch):
         monkeypatch.setenv("CIL_CACHE", str(root / "cache"))
         monkeypatch.setattr(cifar, "URL", f"{url}/cifar-100-binary.tar.gz")
         monkeypatch.setattr(cifar, "SHA256", checksum("cifar-100-binary.tar.gz"))
-        monkeypatch.setattr(splits, "URL", f"{url}/splits")
-        monkeypatch.setattr(hierarchy, "URL", url)
-        files = [f"splits/cifar100/session_{number}.txt" for number in range(1, 10)]
-        monkeypatch.setitem(splits.SHA256, "cifar100", [checksum(file) for file in files])
+        monkeypatch.setattr(split_files, "HOST", url)
+        monkeypatch.setattr(split_files, "_FEW_SHOT", "splits")
+        monkeypatch.setattr(split_files, "_IIRC", "splits")
+        for file in (f"cifar100/session_{number}.txt" for number in range(1, 10)):
+            monkeypatch.setitem(split_files.CHECKSUMS, f"fscil/{file}", checksum(f"splits/{file}"))
         yield requests
         httpd.shutdown()
 
@@ -162,10 +162,13 @@ def test_the_hierarchy_and_orders_are_downloaded(root, server, monkeypatch):
         '{"super_classes": {"pair": ["class_00", "class_01"]}, "other_sub_classes": []}',
         '{"configuration_0": {"task_0": ["pair"], "task_1": ["class_01"]}}',
     )
-    for file, text in zip(list(hierarchy.SHA256), texts, strict=True):
-        (root / file).write_text(text)
-        monkeypatch.setitem(hierarchy.SHA256, file, hashlib.sha256(text.encode()).hexdigest())
-    assert hierarchy.load("cifar100", None, 0, cifar.read(root / "b"))[1] == [["pair"], ["class_01"]]
+    for file, text in zip(
+        ("iirc_cifar100_hierarchy.json", "iirc_cifar100_task_configurations.json"), texts, strict=True
+    ):
+        (root / "splits" / file).write_text(text)
+        monkeypatch.setitem(split_files.CHECKSUMS, f"iirc/{file}", hashlib.sha256(text.encode()).hexdigest())
+    data = cil_jax.load_config("uahr/cifar100").data
+    assert hierarchy.load(data, cifar.read(root / "b"))[1] == [["pair"], ["class_01"]]
 
 
 @pytest.mark.parametrize(("content", "cause"), [(b"other bytes", "SHA256"), (None, "404")])
@@ -178,9 +181,8 @@ def test_a_bad_download_is_refused_and_not_kept(root, server, content, cause):
 
 
 def test_pinned_checksums_are_those_of_the_standard_files(reference_data):
-    pinned = {f"fscil/cifar100/session_{n}.txt": sha for n, sha in enumerate(splits.SHA256["cifar100"], 1)}
-    pinned |= {f"iirc/{file}": sha for file, sha in hierarchy.SHA256.items()}
-    for file, checksum in pinned.items():
+    assert len(split_files.CHECKSUMS) == 37
+    for file, checksum in split_files.CHECKSUMS.items():
         assert hashlib.sha256((reference_data / "splits" / file).read_bytes()).hexdigest() == checksum
 
 

@@ -1,0 +1,116 @@
+"""From pictures on the host to their features, for a network whose weights are fixed."""
+
+import os
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from cil_jax.backbones.conversion import Network
+from cil_jax.backbones.feature_cache import FeatureCache
+from cil_jax.data.augment import Transform
+from cil_jax.data.dataset import Encoded, HostImages, picture
+from cil_jax.errors import InputError
+from cil_jax.training import mesh
+from cil_jax.training.progress import progress_bar
+
+# A picture's cache key, and its features, its cut pixels, or why it cannot be read.
+_Read = tuple[bytes, np.ndarray | InputError]
+
+_CPU_PIXELS = 4 * 224**2  # A larger batch is no faster on CPU, and a single picture would wait for all its padding.
+_CHUNK = 64
+_THREADS = min(os.cpu_count() or 1, 16)
+
+
+class Embedder:
+    """Decodes in threads and encodes in batches of one size, so memory does not grow with the number of pictures.
+
+    Args:
+        weights_hash: Given, features are kept in the cache.
+    """
+
+    def __init__(
+        self, network: Network, variables: Any, transform: Transform, batch_size: int, weights_hash: str | None = None
+    ) -> None:
+        self.network, self.variables, self.transform = network, variables, transform.plain
+        size, devices = transform.size, jax.local_device_count()
+        most = max(_CPU_PIXELS // size**2, 1) if mesh.on_cpu() else batch_size
+        self._batch_size = -(-min(batch_size, most) // devices) * devices
+        settings = (size, transform.centre, transform.interpolation, jnp.dtype(network.dtype).name)
+        statistics = (getattr(network, name, None) for name in ("mean", "std", "heads"))
+        self._cache_name = weights_hash and repr((weights_hash, *settings, *statistics))
+
+    def __call__(self, images: HostImages, turns: int = 0) -> Float[np.ndarray, "n features"]:
+        """Every picture's features, after `turns` right angles anticlockwise. The first unreadable one raises."""
+        table = np.empty((len(images), self.network.width), np.float32)
+        with closing(self.each(images, turns)) as results:
+            for position, result in enumerate(results):
+                if isinstance(result, InputError):
+                    raise result
+                table[position] = result
+        return table
+
+    def each(self, images: HostImages, turns: int = 0) -> Generator[np.ndarray | InputError, None, None]:
+        """In order, each picture's features or the reason why it cannot be read."""
+        with ExitStack() as stack:
+            cache = stack.enter_context(closing(FeatureCache(self._cache_name))) if self._cache_name else None
+            bar = stack.enter_context(progress_bar("features", len(images), "img"))
+            reads = stack.enter_context(closing(self._read_ahead(images, turns, cache)))
+            while chunk := list(islice(reads, -(-_CHUNK // self._batch_size) * self._batch_size)):
+                cut = {key: value for key, value in chunk if isinstance(value, np.ndarray) and value.ndim > 1}
+                fresh = dict(zip(cut, self._encode(list(cut.values())), strict=True))
+                if cache and fresh:
+                    cache.put(fresh)
+                bar.update(len(chunk))
+                yield from (fresh.get(key, value) for key, value in chunk)
+
+    def _read_ahead(self, images: HostImages, turns: int, cache: FeatureCache | None) -> Generator[_Read, None, None]:
+        # A decoded file can be large, so a thread holds one at a time. Arrays are small and many.
+        group = 1 if isinstance(images, Encoded) else _CHUNK
+        waiting: deque[Future[list[_Read]]] = deque()
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            for first in range(0, len(images), group):
+                waiting.append(pool.submit(self._read, images, range(len(images))[first : first + group], turns, cache))
+                if len(waiting) > max(2 * _THREADS, self._batch_size // group):
+                    yield from waiting.popleft().result()
+            for future in waiting:
+                yield from future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _read(self, images: HostImages, positions: range, turns: int, cache: FeatureCache | None) -> list[_Read]:
+        try:
+            pictures = [picture(images, position, self.transform.detail) for position in positions]
+        except InputError as error:
+            return [(b"", error)]
+        keys = [FeatureCache.key(one, turns) for one in pictures]
+        known = cache.get(keys) if cache else {}
+        return [
+            (key, known[key] if key in known else np.rot90(self.transform.cut(one), turns))
+            for key, one in zip(keys, pictures, strict=True)
+        ]
+
+    def _encode(self, pixels: list[np.ndarray]) -> list[np.ndarray]:
+        size, outputs = self._batch_size, []
+        for first in range(0, len(pixels), size):
+            batch = np.stack([pixels[min(position, len(pixels) - 1)] for position in range(first, first + size)])
+            outputs.append(_apply(self.network, self._on_devices, jax.device_put(batch, mesh.local_sharding("data"))))
+        return [row for output in outputs for row in np.asarray(output)][: len(pixels)]
+
+    @cached_property
+    def _on_devices(self) -> Any:
+        return jax.device_put(self.variables, mesh.local_sharding())
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(network: Network, variables: Any, pixels: UInt8[Array, "n size size 3"]) -> Any:
+    return network.apply(variables, pixels.astype(jnp.float32) / 255)

@@ -1,0 +1,18 @@
+"""CEC+ on CIFAR-100 with a frozen DINOv2-small, whose features are cached.
+
+    cil run cecplus/cifar100_dinov2
+
+The first run encodes 47,400 images, which takes over an hour on two cores. `docs/results.md` has its scores.
+"""
+
+from ml_collections import ConfigDict
+
+from cil_jax.configs.base import use_dinov2
+from cil_jax.configs.cecplus import cifar100
+
+
+def get_config() -> ConfigDict:
+    config = cifar100.get_config()
+    use_dinov2(config)
+    config.pirl.update(views=0, per_class=40)
+    return config

@@ -1,0 +1,16 @@
+"""The CEC+ paper's miniImageNet recipe: ResNet-18 at 224 px, 100 epochs. For an accelerator.
+
+    cil run cecplus/mini_imagenet --config.data.dir=MINIIMAGENET_OR_IMAGENET
+
+The paper reports 82.65 in the first session and 58.35 in the last. Ours: not measured.
+"""
+
+from ml_collections import ConfigDict
+
+from cil_jax.configs.cecplus import cifar100
+
+
+def get_config() -> ConfigDict:
+    config = cifar100.get_config()
+    config.data.name = "mini_imagenet"
+    return config

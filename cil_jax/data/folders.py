@@ -1,0 +1,95 @@
+"""A user's own images: a folder with a subfolder for each class."""
+
+import hashlib
+import os
+import sys
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cil_jax.data.dataset import Dataset, Encoded, Split
+from cil_jax.data.pictures import is_picture
+from cil_jax.errors import InputError
+
+# What archivers, file servers and Windows leave behind. Hidden names start with a dot.
+_JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same: macOS stores an accent apart from its letter, and keyboards do not."""
+    return unicodedata.normalize("NFC", text)
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a person sees in a folder, in one order on every system."""
+    try:
+        names = [name for name in os.listdir(folder) if not name.startswith(".") and name not in _JUNK]  # noqa: PTH208
+    except OSError as error:
+        raise InputError(f"cannot read the folder {folder}: {error.strerror}") from error
+    return [folder / name for name in sorted(names, key=class_name)]
+
+
+def search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, InputError | None]]:
+    """The pictures in a folder and below it, and any folder that cannot be read. Links are followed, except back up."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        paths = entries(folder)
+    except InputError as error:
+        yield folder, error
+        return
+    for path in paths:
+        if path.is_dir():
+            yield from search(path, above | {real})
+        elif is_picture(path):
+            yield path, None
+
+
+def scan(folder: Path) -> dict[str, list[Path]]:
+    """Each class's pictures."""
+    classes: dict[str, list[Path]] = {}
+    loose = []
+    for path in entries(folder):
+        if not path.is_dir():
+            loose += [path] * is_picture(path)
+            continue
+        if any(unicodedata.category(character) in ("Cc", "Cs") for character in path.name):
+            raise InputError(f"the class folder {str(path)!a} has a name that is not printable UTF-8; rename it")
+        if not (found := dict(search(path, frozenset({folder.resolve()})))):
+            raise InputError(f"the class folder {path} has no images")
+        if error := next(filter(None, found.values()), None):
+            raise error
+        classes.setdefault(class_name(path.name), []).extend(found)
+    if not classes:
+        hint = "; its images belong in one that is named for their class" if loose else ""
+        raise InputError(f"{folder} has no class folders{hint}")
+    if loose:
+        print(f"Passing over {len(loose)} image(s) in no class folder, such as {str(loose[0])!r}", file=sys.stderr)
+    return classes
+
+
+def content_hash(name: str, path: Path) -> bytes:
+    """A hash of a file's bytes and the class that it was given as."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: hashlib.sha256(f"{name}\0".encode())).digest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read(root: Path) -> Dataset:
+    """A benchmark from `train/` and `test/`. Classes are numbered in the order of their names."""
+    train, test = scan(root / "train"), scan(root / "test")
+    if name := min(train.keys() ^ test.keys(), default=None):
+        raise InputError(f"the class {name!r} has no folder in {root / ('test' if name in train else 'train')}")
+    names = tuple(train)
+    return Dataset("Images from class folders", names, _split(train, names), _split(test, names))
+
+
+def _split(classes: Mapping[str, Sequence[Path]], names: Sequence[str]) -> Split:
+    paths = [path for name in names for path in classes[name]]
+    digest = hashlib.sha256(b"".join(content_hash(name, path) for name in names for path in classes[name])).digest()
+    labels = np.repeat(np.arange(len(names), dtype=np.int32), [len(classes[name]) for name in names])
+    return Split(Encoded.of_paths(paths, digest), labels, [path.name for path in paths])

@@ -1,0 +1,87 @@
+"""Image files, decoded and cropped through Grain into the same step as images that stay on the device."""
+
+import os
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray, UInt8
+
+from cil_jax.data.augment import Transform
+from cil_jax.data.dataset import HostImages, picture
+from cil_jax.data.feeds import ImageFeed, Samples
+from cil_jax.training import mesh
+
+_BATCHES_AHEAD = 3
+
+
+@dataclass(frozen=True)
+class FileStream:
+    """Fills a feed with one batch of pixels at a time. Only a few batches are in memory, however large the set.
+
+    A box depends on the epoch's key and the sample's place in the epoch, not on the host or thread that cuts it.
+    """
+
+    feed: ImageFeed
+    images: Any
+    transform: Transform
+
+    @classmethod
+    def of(cls, samples: Samples, transform: Transform, *options: Any) -> "FileStream":
+        """`options` are the feed's fields after `transform`."""
+        feed = ImageFeed(None, samples.labels, samples.count, transform.after_cut, *options)
+        return cls(replace(feed, streamed=True), samples.images, transform)
+
+    @property
+    def digest(self) -> bytes:
+        """Stands for the pixels in a job's fingerprint."""
+        return self.images.digest + repr(self.transform).encode()
+
+    def blank(self) -> ImageFeed:
+        """The feed with a black batch, which has a real one's shape."""
+        return replace(self.feed, images=np.zeros((self.feed.batch_size, *[self.transform.size] * 2, 3), np.uint8))
+
+    def fill(
+        self, feed: ImageFeed, plan: Int[Array, "capacity"], key: PRNGKeyArray, steps: int
+    ) -> Generator[ImageFeed, None, None]:
+        """`feed` with each of an epoch's batches in turn. A host reads only what its own devices take."""
+        size, order, seed = self.feed.batch_size, np.asarray(plan), np.asarray(jax.random.key_data(key)).tolist()
+        own = mesh.local_rows(size)
+
+        def read(number: int) -> np.ndarray:
+            place = number // len(own) * size + int(own[number % len(own)])
+            found = picture(self.images, self.feed.chosen(order, place), self.transform.detail)
+            return self.transform.cut(found, [*seed, place])
+
+        with closing(_batches(read, steps * len(own), len(own))) as batches:
+            for pixels in batches:
+                yield replace(feed, images=jax.make_array_from_process_local_data(mesh.batch_sharding(), pixels))
+
+
+def cut_all(images: HostImages, transform: Transform) -> UInt8[np.ndarray, "n size size 3"]:
+    """Every image's centre crop, in one array."""
+    pixels = np.empty((len(images), transform.size, transform.size, 3), np.uint8)
+    with closing(
+        _batches(lambda at: transform.plain.cut(picture(images, at, transform.detail)), len(images), 1)
+    ) as cut:
+        for position, one in enumerate(cut):
+            pixels[position] = one
+    return pixels
+
+
+def check_all(images: HostImages) -> None:
+    """Decode every image and keep none. The first unreadable one raises."""
+    for _ in _batches(lambda at: np.array(picture(images, at, 1).size), len(images), 1):
+        pass
+
+
+def _batches(read: Callable[[int], np.ndarray], count: int, size: int) -> Generator[np.ndarray, None, None]:
+    import grain
+
+    threads = os.cpu_count() or 1  # Pillow lets go of the interpreter's lock while it decodes and resizes.
+    options = grain.ReadOptions(threads, max(_BATCHES_AHEAD * size, 2 * threads))
+    with closing(iter(grain.MapDataset.range(count).map(read).to_iter_dataset(options).batch(size))) as batches:
+        yield from batches

@@ -1,0 +1,129 @@
+"""Adding a stage to a model, from class folders."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from cil_jax.backbones.encoder import Encoder
+from cil_jax.catalogue import load_method, load_setting
+from cil_jax.config import require_range
+from cil_jax.data import folders
+from cil_jax.data.dataset import Encoded
+from cil_jax.data.feeds import PADDING, Samples
+from cil_jax.errors import InputError
+from cil_jax.interfaces import Method, Spec, Stage
+from cil_jax.models import exemplars
+from cil_jax.models.model import Model
+from cil_jax.runs import workdir
+from cil_jax.training import loop, mesh
+from cil_jax.training.job import drive
+
+_SMALLEST_CAPACITY = 8
+
+
+def learn(folder: Path, source: Path, config: ConfigDict) -> dict[str, Any]:
+    """Read every image, then lock the model and add the stage. See `cil_jax.learn`."""
+    mesh.prepare()
+    require_range(config, "seed")
+    method_class = load_method(config.setting, config.method)
+    classes = folders.scan(source)
+    workdir.check_config(folder, config)
+    encoder = method_class(config, _spec(None, [len(paths) for paths in classes.values()])).encoder
+    workdir.check_weights(folder, workdir.manifest(folder), encoder)
+    names = np.array([name for name, paths in classes.items() for _ in paths], object)
+    paths = [path for paths in classes.values() for path in paths]
+    hashes = np.frombuffer(b"".join(folders.content_hash(*pair)[:8] for pair in zip(names, paths, strict=True)), "<u8")
+    images = exemplars.checked(encoder, Encoded.of_paths(paths))
+
+    with workdir.claim(folder, config, encoder, wait=True):
+        if not workdir.stages(folder).numbers() and "data" in workdir.manifest(folder):
+            raise InputError(f"the run in {folder} has not finished its first stage; resume it with `cil run`")
+        model = Model.open(folder) if workdir.stages(folder).numbers() else None
+        known_hashes = model.kept["hashes"] if model and model.kept else hashes[:0]
+        fresh = np.flatnonzero(~np.isin(hashes, known_hashes))
+        report = {"repeated": len(paths) - len(fresh)}
+        if model and not len(fresh):
+            return {"stage": None, "learned": {}, "updated": {}, "parents": {}, "classes": [*model.classes], **report}
+        all_hashes = np.concatenate([known_hashes, hashes[fresh]])
+        return _add_stage(folder, config, model, images[fresh], names[fresh].tolist(), all_hashes) | report
+
+
+def _add_stage(
+    folder: Path, config: ConfigDict, model: Model | None, images: Encoded, given: list[str], hashes: np.ndarray
+) -> dict[str, Any]:
+    old, index = (model.classes, model.stages) if model else ((), 0)
+    classes = list(dict.fromkeys([*old, *given]))
+    columns = {name: column for column, name in enumerate(classes)}
+    labels = np.array([columns[name] for name in given])
+    counts = np.bincount(labels, minlength=len(classes))
+    spec = _spec(model, counts[len(old) :].tolist())
+    method: Method = load_method(config.setting, config.method)(config, spec)
+
+    init_key, stages_key = jax.random.split(jax.random.key(config.seed))
+    state: Any = method.init(init_key)
+    if model:
+        state = jax.tree.map(_grown, model.state, state)
+        if hasattr(state, "memory") and (table := np.asarray(model.state.memory.rows)).max(initial=PADDING) != PADDING:
+            # Exemplars follow the new images, and are renumbered as rows of this stage.
+            rows = np.array(state.memory.rows)
+            rows[rows != PADDING] = len(images) + np.arange(np.count_nonzero(table != PADDING))
+            state = state.replace(memory=replace(state.memory, rows=rows))
+            images = exemplars.joined(images, _exemplars(model))
+            labels = np.concatenate([labels, np.nonzero(table != PADDING)[0]])
+    samples = Samples.gather(images, np.arange(len(labels)), labels, _capacity(len(labels)))
+    revised = tuple(np.flatnonzero(counts[: len(old)]).tolist())
+    stage = Stage(index, range(len(old), len(classes)), samples, revised=revised)
+    method_key, jobs_key = jax.random.split(jax.random.fold_in(stages_key, index))
+    state = drive(method.learn(mesh.replicate(state), stage, method_key), jobs_key, loop.complete)
+
+    kept = {"hashes": hashes} | _memory(method.encoder, state, images)
+    workdir.stages(folder).save(index, state, kept, learned={"classes": classes, "spec": asdict(spec)})
+    parents = np.asarray(state.parents) if getattr(state, "parents", None) is not None else np.full(len(classes), -1)
+    return {
+        "stage": index,
+        "learned": {classes[column]: int(counts[column]) for column in stage.classes},
+        "updated": {classes[column]: int(counts[column]) for column in revised},
+        "parents": {name: classes[parent] for name, parent in zip(classes, parents, strict=False) if parent >= 0},
+        "classes": classes,
+    }
+
+
+def _spec(model: Model | None, sizes: list[int]) -> Spec:
+    """Room for new classes of these sizes. Capacities double, so most stages find their programs compiled."""
+    new = _capacity(len(sizes))
+    if not model:
+        return Spec(new, _capacity(1), len(sizes), new, min(sizes), open_ended=True)
+    classes = model.spec.classes
+    while classes < len(model.classes) + len(sizes):
+        classes *= 2
+    return replace(model.spec, classes=classes, stages=_capacity(model.stages + 1), most_new_classes=new)
+
+
+def _capacity(size: int) -> int:
+    return max(1 << (size - 1).bit_length(), _SMALLEST_CAPACITY)
+
+
+def _grown(old: Any, fresh: Any) -> Any:
+    """An array for more classes: the old values, and around them those of a fresh state."""
+    if old.shape == fresh.shape:
+        return old
+    grown = np.array(fresh)
+    grown[tuple(map(slice, old.shape))] = old
+    return grown
+
+
+def _exemplars(model: Model) -> np.ndarray:
+    if model.kept is not None:
+        return model.kept["exemplars"]
+    # A benchmark's memory is row numbers, so its data set must be at hand this once.
+    images = load_setting(model.config.setting)(model.config).training_images
+    return _memory(model.method.encoder, model.state, images)["exemplars"]
+
+
+def _memory(encoder: Encoder, state: Any, images: Any) -> dict[str, np.ndarray]:
+    rows = np.asarray(state.memory.rows) if hasattr(state, "memory") else np.empty(0)
+    return {"exemplars": exemplars.condense(encoder, images[rows[rows != PADDING]])} if rows.size else {}

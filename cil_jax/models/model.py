@@ -1,0 +1,120 @@
+"""A trained model: a workdir's last finished stage, ready to label images."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from cil_jax.backbones.encoder import Features
+from cil_jax.catalogue import load_method, load_setting
+from cil_jax.data import folders
+from cil_jax.data.dataset import Encoded
+from cil_jax.errors import InputError
+from cil_jax.interfaces import Method, Spec
+from cil_jax.runs import workdir
+from cil_jax.runs.checkpoints import restore
+from cil_jax.training import mesh
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_CHUNK = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """See `cil_jax.load_model`.
+
+    Attributes:
+        classes: The names of the classes that it knows, in the order learned.
+        stages: How many stages it has had.
+        kept: What `learn` stores beside the state, or None if the last stage is a benchmark's.
+    """
+
+    config: ConfigDict
+    method: Method
+    spec: Spec
+    state: Any
+    classes: tuple[str, ...]
+    stages: int
+    kept: dict[str, np.ndarray] | None
+
+    @classmethod
+    def open(cls, folder: Path) -> "Model":
+        """Read a model. Only arrays and JSON are read, so no code in it can run."""
+        mesh.prepare()
+        config, stages = workdir.stored_config(folder), workdir.stages(folder)
+        if not (numbers := stages.numbers()):
+            raise InputError(f"the model {folder} has no finished stage")
+        saved, manifest = stages.read(numbers[-1]), workdir.manifest(folder)
+        try:
+            if learned := saved.notes.get("learned"):
+                names, spec = learned["classes"], Spec(**learned["spec"])
+            else:
+                first, last = (saved.notes["results"]["stages"][at]["classes"] for at in (0, -1))
+                names = manifest["classes"][:last]
+                spec = Spec(len(manifest["classes"]), saved.number + 1, first, 1, 2**31 - 1, open_ended=True)
+            method = load_method(config.setting, config.method)(config, spec)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"the model {folder} is damaged: its config or manifest gave {error!r}") from error
+        workdir.check_weights(folder, manifest, method.encoder)
+        kept = {
+            name: saved.tree.pop(f"kept.{name}") for name in ("hashes", "exemplars") if f"kept.{name}" in saved.tree
+        }
+        state = restore(stages.folder / str(saved.number), saved.tree, jax.eval_shape(method.init, jax.random.key(0)))
+        return cls(config, method, spec, state, tuple(names), saved.number + 1, kept if learned else None)
+
+    def decide(self, state: Any, features: Features) -> tuple[Array, Array]:
+        """Which of `classes` are predicted, and the probability of each."""
+        return self._setting.decide(self.method.scores(state, features)[:, : len(self.classes)])
+
+    def predict(self, paths: Paths) -> Iterator[dict[str, Any]]:
+        """Label image files, and the images in and below folders, in order and a few at a time.
+
+        Yields:
+            `{"path", "labels", "scores"}` with a probability for each label, or `{"path", "error"}`.
+        """
+        found = list(_expand([paths] if isinstance(paths, str | os.PathLike) else paths))
+        features = self._embedder.each(Encoded.of_paths([path for path, error in found if not error]))
+        results = ((path, error or next(features)) for path, error in found)
+        while chunk := list(islice(results, _CHUNK)):
+            table = np.zeros((_CHUNK, self.method.encoder.network.width), np.float32)
+            for row, (_, result) in enumerate(chunk):
+                table[row] = 0 if isinstance(result, InputError) else result
+            chosen, scores = jax.device_get(self._decide(self.state, table))
+            for row, (path, result) in enumerate(chunk):
+                if isinstance(result, InputError):
+                    yield {"path": path, "error": str(result)}
+                else:
+                    columns = np.flatnonzero(chosen[row])
+                    labels = [self.classes[column] for column in columns]
+                    yield {"path": path, "labels": labels, "scores": [round(float(x), 6) for x in scores[row, columns]]}
+
+    @cached_property
+    def _setting(self) -> Any:
+        return load_setting(self.config.setting)
+
+    @cached_property
+    def _embedder(self) -> Any:
+        return self.method.encoder.embedder(self.state.encoder)
+
+    @cached_property
+    def _decide(self) -> Any:
+        return jax.jit(self.decide)
+
+
+def _expand(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[str, InputError | None]]:
+    for given in paths:
+        # Unlike `Path.expanduser`, this leaves a file named `~draft.jpg` alone.
+        if not (path := Path(os.path.expanduser(given))).is_dir():  # noqa: PTH111
+            yield str(path), None
+            continue
+        found = [(str(at), error) for at, error in folders.search(path)]
+        yield from found or [(str(path), InputError(f"the folder {path} has no images"))]
