@@ -1,4 +1,4 @@
-"""A convolution whose gradient is fast on XLA:CPU.
+"""A convolution and a max-pool whose gradients are fast on XLA:CPU.
 
 XLA computes a kernel's gradient as a convolution over the batch axis, after transposing both activations. On CPU
 that costs more than the rest of the training step. Here it is a matrix product in the activations' own layout,
@@ -7,6 +7,7 @@ over a few images at a time so that the operands stay in cache.
 
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -68,3 +69,22 @@ def _product(left: list[Maps], right: list[Maps]) -> Float[Array, "left right"]:
 
 
 convolve_on_cpu.defvjp(_forward, _backward)
+
+
+def pool(maps: Maps) -> Maps:
+    """The maximum of 3x3 windows at stride 2, padded by one pixel."""
+    return nn.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
+
+
+def pool_on_cpu(maps: Maps) -> Maps:
+    """`pool` from shifted slices. XLA:CPU's own gradient first builds an array of indices for each axis."""
+    for axis in (2, 1):
+        shape = maps.shape
+        widths = [(0, shape[axis] % 2 * (at == axis)) for at in range(4)]
+        pairs = jnp.pad(maps, widths, constant_values=-jnp.inf).reshape(*shape[:axis], -1, 2, *shape[axis + 1 :])
+        middle, after = jnp.unstack(pairs, axis=axis + 1)
+        shifts = [(1, -1, 0) if at == axis else (0, 0, 0) for at in range(4)]
+        maps = jax.lax.pad(after, jnp.array(-jnp.inf, maps.dtype), shifts)
+        for rival in (middle, after):  # The first of equals takes the whole gradient, as in `pool`.
+            maps = jnp.where(rival > maps, rival, maps)
+    return maps

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cil_jax.backbones.convolution import Maps, convolve, convolve_on_cpu
+from cil_jax.backbones.convolution import Maps, convolve, convolve_on_cpu, pool, pool_on_cpu
 
 # ImageNet's channel statistics, which pretrained weights expect.
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -75,7 +75,7 @@ class ResNet(nn.Module):
         stem: `cifar` is one 3x3 convolution. `imagenet` is a strided 7x7 one and a max-pool.
         final_relu: Whether the last block ends in its activation.
         dtype: The type of activations. Parameters and statistics are float32.
-        cpu_gradients: Use the convolution whose gradient is fast on one CPU device.
+        cpu_gradients: Use the convolution and the pooling whose gradients are fast on one CPU device.
         axis_name: The `jax.pmap` axis over which to share BatchNorm statistics. `jax.jit` needs none.
     """
 
@@ -100,7 +100,7 @@ class ResNet(nn.Module):
         maps = ((images - MEAN) / STD).astype(self.dtype)
         if self.stem == "imagenet":
             maps = activation(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps))
-            maps = nn.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
+            maps = (pool_on_cpu if train and self.cpu_gradients else pool)(maps)
         elif shape.stem_width:
             maps = activation(layer(shape.stem_width, 3, 1, name="stem")(maps))
 

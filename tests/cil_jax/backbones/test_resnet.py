@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from cil_jax.backbones.convolution import convolve, convolve_on_cpu
+from cil_jax.backbones.convolution import convolve, convolve_on_cpu, pool, pool_on_cpu
 from cil_jax.backbones.resnet import ARCHITECTURES, Architecture, ResNet
 
 
@@ -65,3 +65,10 @@ def test_the_cpu_gradient_is_the_one_that_jax_derives(size, stride, shape):
 
     for ours, derived in zip(*gradients(maps, kernel), strict=True):
         np.testing.assert_allclose(ours, derived, atol=1e-4 * np.abs(derived).max())
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 6, 3), (1, 5, 7, 2), (1, 1, 1, 1)])
+def test_the_cpu_pooling_has_xlas_values_and_gradients_with_ties_too(shape):
+    maps = np.random.default_rng(0).integers(-3, 3, shape).astype(np.float32)
+    ours, xlas = (jax.jit(jax.value_and_grad(lambda x, f=f: (f(x) ** 3).sum()))(maps) for f in (pool_on_cpu, pool))
+    np.testing.assert_equal(*jax.device_get((ours, xlas)))

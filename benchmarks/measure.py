@@ -1,0 +1,66 @@
+"""Timing one task: a process for each contender, and turns among them so that a machine's drift reaches all alike."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any
+
+from benchmarks.workload import Timed, Workload
+
+CONTENDERS = ("ours", "usual", "tuned")
+TASKS = ("pretrain_32", "pretrain_224", "features", "pirl", "uahr_first_step", "uahr_step", "uahr_features")
+
+_prepared: dict[str, Timed] = {}
+
+
+def measure(task: str, workload: Workload) -> dict[str, dict[str, dict[str, float]]]:
+    """By timed call and contender: the median `seconds` of one unit, `compile_s`, and the process's `peak_gb`."""
+    spawn, results = multiprocessing.get_context("spawn"), defaultdict(dict)
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in CONTENDERS}
+        units = {name: worker.submit(_prepare, name, task, workload).result() for name, worker in workers.items()}
+        times = defaultdict(list)
+        for _ in range(1 + workload.turns):
+            for name, worker in workers.items():
+                for call in units[name]:
+                    times[call, name].append(worker.submit(_time, call).result())
+        for (call, name), (first, *turns) in times.items():
+            seconds = statistics.median(turns)
+            results[call][name] = {
+                "seconds": seconds / units[name][call],
+                "compile_s": max(first - seconds, 0),
+                "peak_gb": workers[name].submit(_peak, name).result() / 1e9,
+            }
+    return results
+
+
+def in_own_process(function: Any, *arguments: Any) -> Any:
+    """A call that leaves nothing behind in this process, such as a hold on the GPU."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        return worker.submit(function, *arguments).result()
+
+
+def _side(name: str) -> Any:
+    return import_module("benchmarks.ours" if name == "ours" else "benchmarks.peers.tasks")
+
+
+def _prepare(name: str, task: str, workload: Workload) -> dict[str, int]:
+    _prepared.update(_side(name).prepare(*([] if name == "ours" else [name]), task, workload))
+    return {call: timed.units for call, timed in _prepared.items()}
+
+
+def _time(call: str) -> float:
+    started = time.perf_counter()
+    _prepared[call].call()
+    return time.perf_counter() - started
+
+
+def _peak(name: str) -> int:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return _side(name).device_peak() or resident

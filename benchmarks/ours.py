@@ -1,0 +1,98 @@
+"""cil-jax's side: the methods' own jobs, driven by the loop that `cil run` uses."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import workload as sizes
+from benchmarks.workload import Timed, Workload
+from cecplus_jax.cecplus import CecPlus
+from cil_jax.data.feeds import Samples
+from cil_jax.interfaces import Spec, Stage
+from cil_jax.training import loop, mesh
+from cil_jax.training.job import Job
+from uahr_jax.uahr import Uahr
+
+FEW_SHOT = Spec(sizes.CLASSES, 9, sizes.BASE_CLASSES, 5, 500)
+IIRC = Spec(sizes.COLUMNS, sizes.PHASES, 10, sizes.NEW_COLUMNS, 500)
+
+
+def device_peak() -> int | None:
+    """The most bytes that were in use on an accelerator."""
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def host_share(call: Callable[[], Any]) -> float:
+    """The share of a call that Python spends on anything but waiting for the device."""
+    waited = 0.0
+
+    def timed(wait: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def waiting(tree: Any) -> Any:
+            nonlocal waited
+            began = time.perf_counter()
+            result = wait(tree)
+            waited += time.perf_counter() - began
+            return result
+
+        return waiting
+
+    with mock.patch.multiple(jax, block_until_ready=timed(jax.block_until_ready), device_get=timed(jax.device_get)):
+        started = time.perf_counter()
+        call()
+        return 1 - waited / (time.perf_counter() - started)
+
+
+def prepare(task: str, workload: Workload) -> dict[str, Timed]:
+    """The timed calls of a task."""
+    mesh.prepare()
+    config, key = workload.config(task), jax.random.key(0)
+    images, labels = workload.images(task)
+    samples = Samples.gather(images, np.arange(len(labels)), labels)
+    method: Any = Uahr(config, IIRC) if task.startswith("uahr") else CecPlus(config, FEW_SHOT)
+    state = mesh.replicate(method.init(key))
+
+    def timed(job: Job, steps: int, units_per_step: int = 1) -> Timed:
+        # Validation is timed apart, as encoding.
+        job = replace(job, steps=steps, end_epoch=None)
+        return Timed(lambda: jax.block_until_ready(loop.complete(job, key)), steps * units_per_step)
+
+    def encoding(augment: bool) -> Timed:
+        size = method.encoder.batch_size
+        some = samples.select(np.arange(workload.batches * size) % len(labels))
+        job = method.encoder.job("features", state.encoder, some, augment, 1 if augment else None)
+        return timed(job, workload.batches, size)
+
+    base_session = Stage(0, range(sizes.BASE_CLASSES), samples)
+    features = jax.random.uniform(key, (len(labels), method.encoder.network.width))
+    if task.startswith("pretrain"):
+        return {task: timed(next(method.learn(state, base_session, key)), workload.steps)}
+    if task == "features":
+        return {"features": encoding(False), "views": encoding(True)}
+    if task == "pirl":
+        state = replace(state, sums=features[: sizes.CLASSES], counts=jnp.ones(sizes.CLASSES))
+        jobs, scores, tests = (
+            method.train_module(state, base_session, features),
+            mesh.jit(method.scores),
+            features[:10_000],
+        )
+        job = next(jobs)
+        while job.name != "pirl":
+            job = jobs.send(features)
+        return {
+            "cached_episode": timed(job, workload.episodes),
+            "scores": Timed(lambda: np.asarray(scores(state, tests)), len(tests)),
+        }
+    new = range(sizes.OLD_COLUMNS, sizes.OLD_COLUMNS + sizes.NEW_COLUMNS)
+    if task == "uahr_features":
+        herding = Timed(lambda: np.asarray(state.memory.herded(features, samples, new).rows), 1)
+        return {"uahr_features": encoding(False), "herding": herding}
+    first = task == "uahr_first_step"
+    stage = Stage(0 if first else sizes.PHASE, new, samples, samples)
+    state = replace(state, arrival=jnp.asarray(sizes.arrival(first)))
+    return {task: timed(next(method.train(state, stage, key)), workload.small_steps)}
