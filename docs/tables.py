@@ -1,6 +1,6 @@
-"""Rewrite the tables of scores in the README and `docs/results.md` from the files in `docs/results/`.
+"""Rewrite the tables of figures in the README and the docs from the files in `docs/results/`.
 
-    python docs/tables.py
+    python -m docs.tables
 
 A table stands between `<!-- table NAME -->` and `<!-- end -->`.
 """
@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks import rows as benchmark
 from cil_jax.report.layout import percent
 
 DOCS = Path(__file__).parent
-PAGES = (DOCS.parent / "README.md", DOCS / "results.md")
+PAGES = (DOCS.parent / "README.md", *(DOCS / f"{name}.md" for name in ("results", "performance", "models")))
 
 
 def runs(setting: str) -> dict[str, dict[str, Any]]:
@@ -48,13 +49,33 @@ def few_shot_headlines() -> str:
     return markdown(["Run", "Session 0", "Last session", "Base", "New", "Harmonic", "Average"], rows)
 
 
+def model_figures() -> dict[str, str]:
+    """What `benchmarks/models.py` measured."""
+    stored = json.loads((DOCS / "results" / "benchmark-models.json").read_text())
+    times = (
+        [name, f"{figures['seconds']:.1f}", f"{figures['peak_gb']:.2f}" if "peak_gb" in figures else "-"]
+        for name, figures in stored["times"].items()
+    )
+    groups = {"all": "All 25 classes", "first": "The first 20", "second": "The five from five images each"}
+    accuracy = ([title, percent(stored["accuracy"][key])] for key, title in groups.items())
+    return {
+        "models": markdown(["Command", "Seconds", "Peak GB"], times),
+        "guide": markdown(["Test images of", "Accuracy (%)"], accuracy),
+    }
+
+
 def rewritten(page: Path) -> str:
     """The page's text with fresh tables."""
     tables = {
         "few-shot": few_shot_headlines(),
         "sessions": by_stage("cecplus", "accuracy", range(9)),
         "phases": by_stage("uahr", "pw_js", (0, 5, 10, 15, 21)),
+        **model_figures(),
     }
+    for name, (headings, *lines) in benchmark.tables(
+        json.loads((DOCS / "results" / "benchmark-cpu.json").read_text())
+    ).items():
+        tables[f"bench-{name}"] = markdown(headings, lines)
     block = re.compile(r"(<!-- table (\S+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
     return block.sub(lambda match: match[1] + tables[match[2]], page.read_text(encoding="utf-8"))
 

@@ -6,7 +6,7 @@ from docs import tables
 def test_the_tables_are_those_of_the_stored_results():
     for page in tables.PAGES:
         assert "<!-- table" in page.read_text()
-        assert tables.rewritten(page) == page.read_text(), "run `python docs/tables.py`"
+        assert tables.rewritten(page) == page.read_text(), "run `python -m docs.tables`"
 
 
 def test_links_within_the_project_lead_somewhere():

@@ -47,13 +47,15 @@ def search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple
             yield path, None
 
 
-def scan(folder: Path) -> dict[str, list[Path]]:
-    """Each class's pictures."""
+def scan(folder: Path, model: Path | None = None) -> dict[str, list[Path]]:
+    """Each class's pictures. The folder of the `model` that learns them may lie among the classes."""
     classes: dict[str, list[Path]] = {}
     loose = []
     for path in entries(folder):
         if not path.is_dir():
             loose += [path] * is_picture(path)
+            continue
+        if path.resolve() == model:
             continue
         if any(unicodedata.category(character) in ("Cc", "Cs") for character in path.name):
             raise InputError(f"the class folder {str(path)!a} has a name that is not printable UTF-8; rename it")

@@ -29,10 +29,14 @@ def learn(folder: Path, source: Path, config: ConfigDict) -> dict[str, Any]:
     """Read every image, then lock the model and add the stage. See `cil_jax.learn`."""
     mesh.prepare()
     require_range(config, "seed")
-    method_class = load_method(config.setting, config.method)
-    classes = folders.scan(source)
+    classes = folders.scan(source, folder)
     workdir.check_config(folder, config)
-    encoder = method_class(config, _spec(None, [len(paths) for paths in classes.values()])).encoder
+    if folder / "config.json" not in (contents := folders.entries(folder) if folder.exists() else []):
+        if contents:
+            raise InputError(f"{folder} is not a model and not empty; the model comes first, and then the images")
+        # The method checks its config, before a model is made with it.
+        load_method(config.setting, config.method)(config, _spec(None, [len(paths) for paths in classes.values()]))
+    encoder = Encoder.from_config(config)
     workdir.check_weights(folder, workdir.manifest(folder), encoder)
     names = np.array([name for name, paths in classes.items() for _ in paths], object)
     paths = [path for paths in classes.values() for path in paths]

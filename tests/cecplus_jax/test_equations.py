@@ -10,6 +10,8 @@ from cecplus_jax import krrm, metrics
 from cecplus_jax.episodes import Episode
 from cecplus_jax.pirl import PirlLoss, hard_concepts
 
+pytestmark = pytest.mark.device
+
 WIDTH, BASE, WAYS, SHOTS, QUERIES = 8, 9, 4, 2, 3
 SEEDS = st.integers(0, 10_000)
 refine = jax.jit(krrm.refine, static_argnums=3)

@@ -59,7 +59,7 @@ def test_every_key_is_documented(name, request):
         ("cecplus/demo", "--config.data.ways=41", "only 40 classes"),
         ("cecplus/demo", "--config.data.ways=7", "does not divide"),
         ("cecplus/demo", "--config.data.shots=21", "only 20 training images"),
-        ("cecplus/demo", "--config.data.draw=None", "no standard split files"),
+        ("cecplus/demo", "--config.data.draw=None", "no standard split file"),
         ("cecplus/demo", "--config.pirl.ways=61", "only 60 base classes"),
         ("cecplus/demo", "--config.pirl.queries=20", "only 20 images"),
         ("cecplus/demo:prototype", "--config.seed=0", "did you mean 'prototypes'"),

@@ -14,6 +14,8 @@ from uahr_jax.gre import extension_loss
 from uahr_jax.losses import Columns
 from uahr_jax.uahr import FORMS, total_loss
 
+pytestmark = pytest.mark.device
+
 # Phases 0 to 2 are old, phase 3 is current and two columns are unseen.
 ARRIVAL = np.array([0, 0, 0, 1, 1, 2, 2, 3, 3, 3, -1, -1])
 OLD, SEEN, NEW = 7, 10, [7, 8, 9]

@@ -15,5 +15,8 @@ def get_config() -> ConfigDict:
     use_dinov2(config)
     with config.unlocked():
         config.data.update(name="folders", validation_share=0.0, phase_size=5)
-    config.train.update(epochs=100, batch_size=64, learning_rate=0.1, schedule="one_cycle")
+        config.tree = ConfigDict({"threshold": 0.7, "scale": 32.0})
+    config.method = "tree"
+    # For `:uahr` and `:icarl_cnn`, which train a head on the features.
+    config.train.update(epochs=100, batch_size=64, learning_rate=1.0, schedule="one_cycle")
     return config

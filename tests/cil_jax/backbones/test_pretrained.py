@@ -14,6 +14,7 @@ from cil_jax.data.dataset import Encoded
 from tests import photos, weights
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("kind", weights.CONFIGS)
 def test_features_are_pytorchs(kind, tmp_path):
     loaded = pretrained.load(str(weights.write(kind, tmp_path)), weights.SIZE)

@@ -5,6 +5,8 @@ import pytest
 from cil_jax.backbones.convolution import convolve, convolve_on_cpu, pool, pool_on_cpu
 from cil_jax.backbones.resnet import ARCHITECTURES, Architecture, ResNet
 
+pytestmark = pytest.mark.device
+
 
 @pytest.mark.parametrize(
     ("name", "stem", "parameters", "width"),

@@ -9,6 +9,8 @@ from cil_jax.data import augment
 from cil_jax.data.augment import Transform
 from cil_jax.data.feeds import ImageFeed, Samples
 
+pytestmark = pytest.mark.device
+
 STORED = np.random.default_rng(0).integers(1, 256, (1, 12, 12, 3), dtype=np.uint8)
 IMAGE = STORED[0].astype(np.float32) / 255
 KEY = jax.random.key(0)

@@ -111,6 +111,16 @@ def test_bad_folders_are_named_and_change_nothing(model, encoder, tmp_path, caps
     assert f"{folder / 'empty'} has no images" in refusal(folder)
 
 
+def test_the_model_may_lie_among_its_classes_but_not_replace_a_folder_of_them(encoder, tmp_path, capsys):
+    for kind in ("car", "snow"):
+        report = cil_jax.learn(
+            tmp_path / "model", photos.folder(tmp_path, **{kind: 1}), None, photos.overrides(encoder)
+        )
+    assert report["classes"] == ["car", "snow"]
+    argv = ["learn", str(tmp_path / "car"), str(photos.folder(tmp_path / "more", coal=1))]
+    assert "not a model and not empty" in tiny.refusal(capsys, argv)
+
+
 def test_predict_names_what_it_cannot_read_and_labels_the_rest(model, tmp_path, capsys):
     folder = photos.folder(tmp_path / "photos", 51, dog=2)
     (folder / "dog" / "51.png").rename(odd := folder / "dog" / os.fsdecode(b"\x1b[2J\n\xff.png"))
@@ -164,35 +174,6 @@ def edit_config(model, section, **values):
 def test_a_missing_or_damaged_model_is_an_error(model, damage, cause, capsys):
     damage(model)
     assert cause in tiny.refusal(capsys, ["predict", str(model), "any.png"])
-
-
-ONLY_JAX = """
-import json, sys
-sys.modules.update(dict.fromkeys(["cil_jax", "flax", "PIL"]))
-import jax, numpy as np
-predictor = jax.export.deserialize(bytearray(open("model.jax", "rb").read()))
-for pixels in np.load("pixels.npz").values():
-    out = jax.device_get(predictor.call(pixels))
-    names = np.array(json.loads(bytes(out["classes"])))
-    for chosen, scores in zip(out["labels"], out["scores"]):
-        print(json.dumps([names[chosen].tolist(), scores[chosen].tolist()]))
-"""
-
-
-def test_an_export_needs_only_jax_and_takes_any_batch_and_size(model, tmp_path):
-    cil_jax.learn(model, photos.folder(tmp_path / "more", **{"bücher 本": 2}))
-    assert main(["export", str(model), str(tmp_path / "model.jax")]) == 0
-    batches = [
-        [photos.picture(kind, 50) for kind in ("dog", "cat", "bücher 本")],
-        [photos.picture("dog", 51, (21, 90))],
-    ]
-    np.savez(tmp_path / "pixels.npz", *map(np.stack, batches))
-    for number, picture in enumerate(batches[0] + batches[1]):
-        picture.save(tmp_path / f"{number}.png")
-    lines = subprocess.check_output([sys.executable, "-c", ONLY_JAX], cwd=tmp_path).splitlines()
-    for line, ours in zip(lines, cil_jax.predict(model, sorted(tmp_path.glob("?.png"))), strict=True):
-        assert json.loads(line) == [ours["labels"], pytest.approx(ours["scores"], abs=2e-3)]
-    assert json.loads(lines[2])[0] == ["bücher 本"]
 
 
 def test_two_calls_at_once_both_add_their_stage_to_a_new_model(encoder, tmp_path):

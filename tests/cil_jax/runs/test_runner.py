@@ -28,6 +28,7 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "moved [1]")
 
 
+@pytest.mark.device
 def test_a_workdir_holds_the_documented_files(finished):
     results = json.loads((finished / "results.json").read_text())
     assert (results["format"], results["config"], results["method"], results["seed"]) == (1, DEMO, "cecplus", 0)

@@ -68,6 +68,7 @@ def test_one_device_four_devices_and_pmap_take_the_same_steps(tmp_path, request)
     np.testing.assert_allclose(np.load(tmp_path / "four.npy"), one, atol=1e-4)
 
 
+@pytest.mark.device
 def test_bfloat16_stays_close_and_keeps_float32_weights():
     half, full = (next(loop.epochs(pretraining(model__precision=kind)[1], KEY)) for kind in ("bfloat16", "float32"))
     assert half.metrics["loss"] == pytest.approx(full.metrics["loss"], rel=0.02)

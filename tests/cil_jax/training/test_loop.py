@@ -15,6 +15,8 @@ from cil_jax.training.job import Job
 from cil_jax.training.memory import herd
 from cil_jax.training.sgd import Plateau, SgdStep, Training, learning_rate, sgd_hyper
 
+pytestmark = pytest.mark.device
+
 KEY = jax.random.key(0)
 OPTIONS = ConfigDict(
     {"learning_rate": 0.1, "momentum": 0.9, "weight_decay": 0.01, "decay_factor": 0.5, "decay_epochs": 2}
