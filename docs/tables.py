@@ -18,9 +18,9 @@ DOCS = Path(__file__).parent
 PAGES = (DOCS.parent / "README.md", *(DOCS / f"{name}.md" for name in ("results", "performance", "models")))
 
 
-def runs(setting: str) -> dict[str, dict[str, Any]]:
-    """A setting's stored results, by the argument of `cil run` that made each."""
-    stored = (json.loads(path.read_text()) for path in sorted(DOCS.glob(f"results/{setting}-*.json")))
+def runs(prefix: str) -> dict[str, dict[str, Any]]:
+    """The stored results whose file names start so, by the argument of `cil run` that made each."""
+    stored = (json.loads(path.read_text()) for path in sorted(DOCS.glob(f"results/{prefix}*.json")))
     return {f"`{run['config']}:{run['method']}`": run for run in stored}
 
 
@@ -30,10 +30,10 @@ def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def by_stage(setting: str, score: str, stages: Sequence[int]) -> str:
+def by_stage(prefix: str, score: str, stages: Sequence[int]) -> str:
     """One score at the chosen stages."""
     rows = []
-    for name, run in runs(setting).items():
+    for name, run in runs(prefix).items():
         scores = {record["stage"]: percent(record[score]) for record in run["stages"]}
         rows.append([name, *(scores.get(stage, "not measured") for stage in stages)])
     return markdown(["Run", *map(str, stages)], rows)
@@ -47,6 +47,13 @@ def few_shot_headlines() -> str:
         scores = (first["accuracy"], last["accuracy"], last["base"], last["new"], last["harmonic"])
         rows.append([name, *map(percent, (*scores, run["summary"]["average_accuracy"]))])
     return markdown(["Run", "Session 0", "Last session", "Base", "New", "Harmonic", "Average"], rows)
+
+
+def folder_benchmark() -> str:
+    """The hierarchical methods' summaries."""
+    keys = ("last_pw_js", "average_pw_js", "parent_accuracy")
+    rows = ([name, *(percent(run["summary"][key]) for key in keys)] for name, run in runs("uahr-folders").items())
+    return markdown(["Run", "Last pw-JS", "Average pw-JS", "Parents right (%)"], rows)
 
 
 def model_figures() -> dict[str, str]:
@@ -69,7 +76,8 @@ def rewritten(page: Path) -> str:
     tables = {
         "few-shot": few_shot_headlines(),
         "sessions": by_stage("cecplus", "accuracy", range(9)),
-        "phases": by_stage("uahr", "pw_js", (0, 5, 10, 15, 21)),
+        "phases": by_stage("uahr-cifar100", "pw_js", (0, 5, 10, 15, 21)),
+        "folders": folder_benchmark(),
         **model_figures(),
     }
     for name, (headings, *lines) in benchmark.tables(

@@ -76,7 +76,7 @@ def _add_stage(
             rows = np.array(state.memory.rows)
             rows[rows != PADDING] = len(images) + np.arange(np.count_nonzero(table != PADDING))
             state = state.replace(memory=replace(state.memory, rows=rows))
-            images = exemplars.joined(images, _exemplars(model))
+            images = exemplars.joined(images, _exemplars(folder, model))
             labels = np.concatenate([labels, np.nonzero(table != PADDING)[0]])
     samples = Samples.gather(images, np.arange(len(labels)), labels, _capacity(len(labels)))
     revised = tuple(np.flatnonzero(counts[: len(old)]).tolist())
@@ -120,12 +120,14 @@ def _grown(old: Any, fresh: Any) -> Any:
     return grown
 
 
-def _exemplars(model: Model) -> np.ndarray:
+def _exemplars(folder: Path, model: Model) -> np.ndarray:
     if model.kept is not None:
         return model.kept["exemplars"]
     # A benchmark's memory is row numbers, so its data set must be at hand this once.
-    images = load_setting(model.config.setting)(model.config).training_images
-    return _memory(model.method.encoder, model.state, images)["exemplars"]
+    benchmark = load_setting(model.config.setting)(model.config)
+    if benchmark.fingerprint != workdir.manifest(folder)["data"]:
+        raise InputError(f"the run in {folder} took its exemplars from other images than data.dir holds now")
+    return _memory(model.method.encoder, model.state, benchmark.training_images)["exemplars"]
 
 
 def _memory(encoder: Encoder, state: Any, images: Any) -> dict[str, np.ndarray]:

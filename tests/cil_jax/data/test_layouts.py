@@ -158,7 +158,12 @@ def test_imagenet_runs_with_its_replay_and_validation_and_then_learns_a_folder(r
     results = cil_jax.run(config(root, "uahr/imagenet_subset", "imagenet", **SCRATCH), tmp_path / "run")
     assert [(stage["classes"], stage["train_size"]) for stage in results["stages"]] == [(2, 5), (5, 9), (8, 10)]
     assert "validation_pw_js" in (tmp_path / "run" / "metrics.jsonl").read_text()
-    assert cil_jax.learn(tmp_path / "run", photos.folder(tmp_path / "new", car=3))["classes"][-2:] == [WNIDS[5], "car"]
+    new, changed = photos.folder(tmp_path / "new", car=3), shutil.copytree(root / "imagenet", tmp_path / "changed")
+    next(changed.glob("train/*/*")).unlink()
+    with pytest.raises(InputError, match="exemplars from other images"):
+        cil_jax.learn(tmp_path / "run", new, overrides={"data.dir": changed})
+    report = cil_jax.learn(tmp_path / "run", new, overrides={"data.dir": root / "imagenet"})
+    assert report["classes"][-2:] == [WNIDS[5], "car"]
     assert cil_jax.load_model(tmp_path / "run").kept["exemplars"].shape == (18, 18, 18, 3)
 
 
