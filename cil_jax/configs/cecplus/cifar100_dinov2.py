@@ -14,5 +14,6 @@ from cil_jax.configs.cecplus import cifar100
 def get_config() -> ConfigDict:
     config = cifar100.get_config()
     use_dinov2(config)
-    config.pirl.update(views=0, per_class=40)
+    # So few images, without augmentation, are soon learned by heart: more episodes lose accuracy.
+    config.pirl.update(views=0, per_class=40, episodes=500)
     return config
