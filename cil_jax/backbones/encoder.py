@@ -22,7 +22,7 @@ from cil_jax.data.feeds import Batch, ImageFeed, Samples
 from cil_jax.data.streaming import FileStream, cut_all
 from cil_jax.errors import InputError
 from cil_jax.sharing import shared
-from cil_jax.training import mesh
+from cil_jax.training import cpu, mesh
 from cil_jax.training.job import Feed, Job, Stream
 
 Variables = dict[str, Any]
@@ -58,12 +58,12 @@ class Encoder:
             raise InputError("model.frozen needs weights; set model.pretrained")
         weights = None if model.pretrained is None else pretrained.load(model.pretrained, transform.size)
         network = weights.network if weights else ResNet(ARCHITECTURES[model.backbone], model.stem, model.final_relu)
-        precision = ("float32" if mesh.on_cpu() else "bfloat16") if model.precision == "auto" else model.precision
+        precision = _fastest_precision(network) if model.precision == "auto" else model.precision
         network = network.clone(dtype=jnp.dtype(precision))
         if model.mirror and (model.frozen or not isinstance(network, ResNet)):
             raise InputError("model.mirror needs a ResNet that is not frozen")
         if isinstance(network, ResNet):
-            network = network.clone(cpu_gradients=mesh.on_cpu() and devices == 1, mirror=model.mirror)
+            network = network.clone(library=_library(), mirror=model.mirror)
         kind = FrozenEncoder if model.frozen else Encoder
         return kind(network, transform, -(-model.encode_batch_size // devices) * devices, weights)
 
@@ -187,6 +187,22 @@ class FrozenEncoder(Encoder):
     def embedder(self, variables: Variables) -> Embedder:
         assert self.weights
         return Embedder(self.network, self.weights.variables, self.transform, self.batch_size, self.weights.sha256)
+
+
+def _fastest_precision(network: Network) -> str:
+    if not mesh.on_cpu():
+        return "bfloat16"
+    # Only oneDNN has convolutions in bfloat16. A transformer needs only products.
+    has_kernels = not isinstance(network, ResNet) or cpu.has_onednn()
+    return "bfloat16" if cpu.has_bfloat16() and has_kernels else "float32"
+
+
+def _library() -> str:
+    if not mesh.on_cpu():
+        return "xla"
+    if cpu.has_onednn():
+        return "onednn"
+    return "eigen" if mesh.device_count() == 1 else "xla"
 
 
 @shared

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from cil_jax.backbones.convolution import Maps, convolve, convolve_on_cpu, pool, pool_on_cpu
+from cil_jax.backbones import layers, normalisation
+from cil_jax.backbones.convolution import pool, pool_on_cpu
 
 # ImageNet's channel statistics, which pretrained weights expect.
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -52,27 +53,6 @@ ARCHITECTURES = {
 STEMS = ("cifar", "imagenet")
 
 
-class ConvNorm(nn.Module):
-    """A convolution without bias, then BatchNorm with PyTorch's defaults."""
-
-    width: int
-    size: int
-    stride: int
-    train: bool
-    cpu_gradients: bool
-    axis_name: str | None
-    settled: bool
-
-    @nn.compact
-    def __call__(self, maps: Maps) -> Maps:
-        initialiser = nn.initializers.variance_scaling(2, "fan_out", "normal")
-        kernel = self.param("kernel", initialiser, (self.size, self.size, maps.shape[-1], self.width))
-        convolution = convolve_on_cpu if self.train and self.cpu_gradients else convolve
-        maps = convolution(maps, kernel.astype(maps.dtype), self.stride)
-        stored = self.settled or not self.train
-        return nn.BatchNorm(stored, momentum=0.9, dtype=maps.dtype, axis_name=self.axis_name, name="norm")(maps)
-
-
 class ResNet(nn.Module):
     """Images in [0, 1] to float32 features, averaged over positions. Shortcuts that change shape are projections.
 
@@ -83,7 +63,7 @@ class ResNet(nn.Module):
         settled: Use the stored BatchNorm statistics in training too.
         all_groups: A feature is every group's output, averaged over its upper and over its lower half.
         dtype: The type of activations. Parameters and statistics are float32.
-        cpu_gradients: Use the convolution and the pooling whose gradients are fast on one CPU device.
+        library: Whose kernels the layers are written for: `xla`, or on a CPU `eigen` or `onednn`. Values are the same.
         axis_name: The `jax.pmap` axis over which to share BatchNorm statistics. `jax.jit` needs none.
     """
 
@@ -91,7 +71,7 @@ class ResNet(nn.Module):
     stem: str = "cifar"
     final_relu: bool = True
     dtype: Any = jnp.float32
-    cpu_gradients: bool = False
+    library: str = "xla"
     axis_name: str | None = None
     mirror: bool = False
     settled: bool = False
@@ -114,18 +94,19 @@ class ResNet(nn.Module):
         """
         shape = self.architecture
         layer = partial(
-            ConvNorm, train=train, cpu_gradients=self.cpu_gradients, axis_name=self.axis_name, settled=self.settled
+            layers.ConvNorm, train=train, library=self.library, axis_name=self.axis_name, settled=self.settled
         )
-        activation: Any = partial(nn.leaky_relu, negative_slope=0.1) if shape.pooled else nn.relu
+        rectify = normalisation.rectify if train and self.library == "onednn" else layers.rectify
+        leak = 0.1 if shape.pooled else 0
 
         if mirrored := self.mirror and not train:
             images = jnp.stack([images, images[:, :, ::-1]], 1).reshape(-1, *images.shape[1:])
         maps = ((images - MEAN) / STD).astype(self.dtype)
         if self.stem == "imagenet":
-            maps = activation(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps))
-            maps = (pool_on_cpu if train and self.cpu_gradients else pool)(maps)
+            maps = rectify(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps), None, leak)
+            maps = pool(maps) if self.library == "xla" else pool_on_cpu(maps)
         elif shape.stem_width:
-            maps = activation(layer(shape.stem_width, 3, 1, name="stem")(maps))
+            maps = rectify(layer(shape.stem_width, 3, 1, name="stem")(maps), None, leak)
 
         blocks = [(group, block) for group, count in enumerate(shape.blocks) for block in range(count)]
         halves = []
@@ -141,14 +122,13 @@ class ResNet(nn.Module):
                 channels = width if last else width // shape.squeeze
                 step = stride if depth == shape.kernels.index(3) else 1
                 branch = layer(channels, size, step, name=f"{name}_conv{depth}")(branch)
-                branch = branch if last else activation(branch)
+                branch = branch if last else rectify(branch, None, leak)
             if stride > 1 or maps.shape[-1] != width:
                 maps = layer(width, 1, stride, name=f"{name}_shortcut")(maps)
-            maps = maps + branch
             if ends_group := block == shape.blocks[group] - 1:
-                self.sow("intermediates", "maps", maps)
-            if self.final_relu or (group, block) != blocks[-1]:
-                maps = activation(maps)
+                self.sow("intermediates", "maps", maps + branch)
+            rectified = self.final_relu or (group, block) != blocks[-1]
+            maps = rectify(branch, maps, leak) if rectified else maps + branch
             if shape.pooled and maps.shape[1] > 1:
                 maps = nn.max_pool(maps, (2, 2), (2, 2))
             if ends_group and self.all_groups:

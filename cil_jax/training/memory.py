@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from cil_jax.data.feeds import PADDING, Samples
-from cil_jax.training.geometry import EXACT, class_means, normalise
+from cil_jax.training.geometry import normalise
 
 Labelled = tuple[np.ndarray, np.ndarray]
 """Rows of a data set, and the output column of each."""
@@ -35,7 +34,7 @@ class Memory:
         """With exemplars of `classes` picked from `samples`, whose features these are."""
         if not self.rows.size or not classes:
             return self
-        return self._filled(classes, samples, herd(features, samples.labels, jnp.asarray(classes), self.rows.shape[1]))
+        return self._filled(classes, samples, herd(features, samples.labels, classes, self.rows.shape[1]))
 
     def drawn(self, key: PRNGKeyArray, samples: Samples, classes: Sequence[int]) -> "Memory":
         """With exemplars of `classes` drawn from `samples` at random, and none twice."""
@@ -48,9 +47,12 @@ class Memory:
             places[: len(members)] = members
         return self._filled(classes, samples, picked)
 
-    def _filled(self, classes: Sequence[int], samples: Samples, picked: Any) -> "Memory":
-        rows = jnp.where(picked == PADDING, PADDING, jnp.asarray(samples.rows)[picked])
-        return Memory(self.rows.at[jnp.asarray(classes)].set(rows))
+    def _filled(
+        self, classes: Sequence[int], samples: Samples, picked: Int[np.ndarray, "classes per_class"]
+    ) -> "Memory":
+        rows = np.array(self.rows)
+        rows[list(classes)] = np.where(picked == PADDING, PADDING, samples.rows[picked])
+        return Memory(jnp.asarray(rows))
 
 
 def replayed(memory: Memory, per_class: int, shown: Sequence[Labelled]) -> Labelled:
@@ -70,10 +72,9 @@ def replayed(memory: Memory, per_class: int, shown: Sequence[Labelled]) -> Label
     return rows, labels
 
 
-@partial(jax.jit, static_argnames="count")
 def herd(
-    features: Float[Array, "n d"], labels: Int[Array, "n"], classes: Int[Array, "classes"], count: int
-) -> Int[Array, "classes count"]:
+    features: Float[Array, "n d"], labels: Int[np.ndarray, "n"], classes: Sequence[int] | np.ndarray, count: int
+) -> Int[np.ndarray, "classes count"]:
     """Pick each class's exemplars so that their running mean stays nearest to the class's (iCaRL, Algorithm 4).
 
     Features are normalised first, and no sample is picked twice.
@@ -81,17 +82,30 @@ def herd(
     Returns:
         Positions in `features`, in the order picked, and `PADDING` once a class has no more samples.
     """
-    features = normalise(features)
-    members = labels == classes[:, None]
-    means = class_means(jnp.matmul(members.astype(features.dtype), features, precision=EXACT), members.sum(1))
-    lengths = jnp.square(features).sum(-1)
+    groups = [np.flatnonzero(labels == label) for label in classes]
+    room = 1 << max(map(len, groups)).bit_length()  # A power of two, so that most stages share a program.
+    members = np.stack([np.pad(group, (0, room - len(group)), constant_values=PADDING) for group in groups])
+    return np.asarray(_herd_classes(features, members, count))
+
+
+@partial(jax.jit, static_argnames="count")
+def _herd_classes(
+    features: Float[Array, "n d"], members: Int[Array, "classes room"], count: int
+) -> Int[Array, "classes count"]:
+    return jax.vmap(lambda own: _herd_class(features, own, count))(members)
+
+
+def _herd_class(features: Float[Array, "n d"], members: Int[Array, "room"], count: int) -> Int[Array, "count"]:
+    real, units = members != PADDING, normalise(features[members])
+    mean = units.sum(0, where=real[:, None]) / jnp.maximum(real.sum(), 1)
+    lengths = jnp.square(units).sum(1)
 
     def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         # `wanted` is the vector that would put the running mean exactly on the class's.
         wanted, free = carry
-        distances = lengths - 2 * jnp.matmul(wanted, features.T, precision=EXACT)
-        best = jnp.where(free, distances, jnp.inf).argmin(1)
-        carry = wanted + means - features[best], free & (jnp.arange(len(features)) != best[:, None])
-        return carry, jnp.where(free.any(1), best, PADDING)
+        distances = lengths - 2 * (units * wanted).sum(1)
+        best = jnp.where(free, distances, jnp.inf).argmin()
+        carry = wanted + mean - units[best], free.at[best].set(False)
+        return carry, jnp.where(free[best], members[best], PADDING)
 
-    return jax.lax.scan(pick, (means, members), length=count)[1].T
+    return jax.lax.scan(pick, (mean, real), length=count)[1]

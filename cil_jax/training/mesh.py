@@ -15,11 +15,10 @@ import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from cil_jax.cache import cache_dir
+from cil_jax.training import cpu
 
 Tree = TypeVar("Tree")
 
-# Left to itself XLA:CPU gives a ResNet's convolutions and their gradients to YNNPACK, where Eigen is faster.
-_EIGEN_CONVOLUTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
@@ -135,5 +134,5 @@ def shard_batch(array: jax.Array) -> jax.Array:
 
 def jit(function: Callable[..., Any], convolutional: bool = False, **options: Any) -> Any:
     """`jax.jit` with results on every device, and the compiler options that suit the work and the platform."""
-    compiler_options = _EIGEN_CONVOLUTIONS if convolutional and on_cpu() else None
+    compiler_options = cpu.compiler_options() if convolutional and on_cpu() else None
     return jax.jit(function, out_shardings=replicated(), compiler_options=compiler_options, **options)

@@ -7,7 +7,6 @@ at the end of each group: the maps are read before it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -47,12 +46,18 @@ def spatial_loss(maps: Sequence[Maps], before: Sequence[Maps]) -> Scalar:
     return jnp.sqrt(jnp.stack(squares) + 1e-12).mean()
 
 
-@partial(jax.jit, static_argnames="count")
 def cluster_centres(
-    features: Features, labels: Int[Array, "n"], classes: Int[Array, "classes"], count: int
+    features: Features, labels: Int[np.ndarray, "n"], classes: Int[np.ndarray, "classes"], count: int
 ) -> Float[Array, "count classes d"]:
     """k-means on each class's unit features, from herded samples. A class with too few repeats its first."""
-    features, picked = normalise(features), herd(features, labels, classes, count)
+    return _k_means(features, labels, classes, herd(features, labels, classes, count))
+
+
+@jax.jit
+def _k_means(
+    features: Features, labels: Int[Array, "n"], classes: Int[Array, "classes"], picked: Int[Array, "classes count"]
+) -> Float[Array, "count classes d"]:
+    features, count = normalise(features), picked.shape[1]
 
     def one_class(label: Array, first: Array) -> Array:
         def improve(_: int, centres: Array) -> Array:

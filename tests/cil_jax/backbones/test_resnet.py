@@ -1,9 +1,11 @@
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
-from cil_jax.backbones.convolution import convolve, convolve_on_cpu, pool, pool_on_cpu
+from cil_jax.backbones.layers import CONVOLUTIONS
 from cil_jax.backbones.resnet import ARCHITECTURES, Architecture, ResNet
+from cil_jax.training import mesh
 
 pytestmark = pytest.mark.device
 
@@ -36,41 +38,64 @@ def numpy_convolve(maps, kernel, stride):
     return np.einsum("nhwcij,ijco->nhwo", windows, kernel)
 
 
-@pytest.mark.parametrize("final_relu", [True, False])
-def test_a_training_pass_matches_numpy(final_relu):
-    network = ResNet(Architecture((1, 1), (4, 6), stem_width=4), final_relu=final_relu)
-    images = np.random.default_rng(0).random((5, 8, 8, 3), np.float32)
+def trained_a_little(network, images):
+    """Variables with no scale at 1, and no bias or mean at 0."""
+    rng = np.random.default_rng(1)
     variables = jax.jit(network.init)(jax.random.key(0), images)
+    return jax.tree.map(
+        lambda leaf: leaf + rng.uniform(-0.3, 0.3, leaf.shape).astype("f") * (leaf.ndim == 1), variables
+    )
+
+
+@pytest.mark.parametrize("library", CONVOLUTIONS)
+@pytest.mark.parametrize(("train", "final_relu"), [(True, True), (True, False), (False, True)])
+def test_a_pass_matches_numpy(train, final_relu, library):
+    network = ResNet(Architecture((1, 1), (4, 6), stem_width=4), final_relu=final_relu, library=library)
+    images = np.random.default_rng(0).random((5, 8, 8, 3), np.float32)
+    variables, expected = jax.device_get(trained_a_little(network, images)), {}
 
     def layer(name, maps, stride=1):
-        maps = numpy_convolve(maps, np.asarray(variables["params"][name]["kernel"]), stride)
-        return (maps - maps.mean((0, 1, 2))) / np.sqrt(maps.var((0, 1, 2)) + 1e-5)
+        params, stored = variables["params"][name], variables["batch_stats"][name]["norm"]
+        maps = numpy_convolve(maps, params["kernel"], stride)
+        used = {"mean": maps.mean((0, 1, 2)), "var": maps.var((0, 1, 2))} if train else stored
+        expected[name] = {"norm": {key: 0.9 * stored[key] + 0.1 * used[key] for key in used}}
+        return (maps - used["mean"]) / np.sqrt(used["var"] + 1e-5) * params["norm"]["scale"] + params["norm"]["bias"]
 
     maps = layer("stem", (images - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).clip(0)
     maps = (maps + layer("group0_block0_conv1", layer("group0_block0_conv0", maps).clip(0))).clip(0)
     branch = layer("group1_block0_conv1", layer("group1_block0_conv0", maps, 2).clip(0))
     maps = layer("group1_block0_shortcut", maps, 2) + branch
-    features, _ = jax.jit(lambda: network.apply(variables, images, train=True, mutable="batch_stats"))()
+    apply = mesh.jit(lambda *inputs: network.apply(*inputs, train=train, mutable="batch_stats"), convolutional=True)
+    features, updated = apply(variables, images)
     np.testing.assert_allclose(features, (maps.clip(0) if final_relu else maps).mean((1, 2)), atol=1e-4)
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-4), updated["batch_stats"], expected)
 
 
-@pytest.mark.parametrize(("size", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2), (7, 2)])
-@pytest.mark.parametrize("shape", [(3, 5, 8, 2), (14, 40, 39, 3)])
-def test_the_cpu_gradient_is_the_one_that_jax_derives(size, stride, shape):
-    rng = np.random.default_rng(0)
-    maps, kernel = (rng.standard_normal(s, np.float32) for s in (shape, (size, size, shape[-1], 4)))
-    cotangent = rng.standard_normal(numpy_convolve(maps, kernel, stride).shape, np.float32)
+def gradient(network, variables, images):
+    def loss(params):
+        features, _ = network.apply(variables | {"params": params}, images, train=True, mutable="batch_stats")
+        return (features * np.random.default_rng(0).standard_normal(features.shape)).sum()
 
-    @jax.jit
-    def gradients(*arrays):
-        return [jax.vjp(lambda x, w, f=f: f(x, w, stride), *arrays)[1](cotangent) for f in (convolve_on_cpu, convolve)]
+    return ravel_pytree(mesh.jit(jax.grad(loss), convolutional=True)(variables["params"]))[0]
 
-    for ours, derived in zip(*gradients(maps, kernel), strict=True):
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        ResNet(Architecture((2, 1), (4, 6), stem_width=4), final_relu=False),
+        ResNet(Architecture((1, 1), (8, 16), (1, 3, 1), stem_width=4, squeeze=4), "imagenet"),
+        ResNet(Architecture((1, 1), (4, 6), (3, 3, 3), stem_width=0, pooled=True)),
+        ResNet(Architecture((1, 1), (4, 6), stem_width=4), settled=True),
+    ],
+    ids=["basic", "bottleneck", "leaky", "settled"],
+)
+def test_a_networks_gradient_is_the_one_that_jax_derives(network):
+    images = np.random.default_rng(0).random((6, 19, 19, 3), np.float32)
+    variables = trained_a_little(network, images)
+    derived = gradient(network, variables, images)
+    for library in ("eigen", "onednn"):
+        ours = gradient(network.clone(library=library), variables, images)
         np.testing.assert_allclose(ours, derived, atol=1e-4 * np.abs(derived).max())
-
-
-@pytest.mark.parametrize("shape", [(2, 8, 6, 3), (1, 5, 7, 2), (1, 1, 1, 1)])
-def test_the_cpu_pooling_has_xlas_values_and_gradients_with_ties_too(shape):
-    maps = np.random.default_rng(0).integers(-3, 3, shape).astype(np.float32)
-    ours, xlas = (jax.jit(jax.value_and_grad(lambda x, f=f: (f(x) ** 3).sum()))(maps) for f in (pool_on_cpu, pool))
-    np.testing.assert_equal(*jax.device_get((ours, xlas)))
+    # Rounding flips ReLUs, which moves so small a network's gradient in any form.
+    ours, plain = (gradient(network.clone(library=x, dtype="bfloat16"), variables, images) for x in ("onednn", "xla"))
+    assert np.linalg.norm(ours - derived) < 2 * np.linalg.norm(plain - derived)
