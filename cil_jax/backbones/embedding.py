@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -16,10 +16,11 @@ from jaxtyping import Array, Float, UInt8
 
 from cil_jax.backbones.conversion import Network
 from cil_jax.backbones.feature_cache import FeatureCache
+from cil_jax.backbones.vit import Transformer
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import Encoded, HostImages, picture
 from cil_jax.errors import InputError
-from cil_jax.training import mesh, preemption
+from cil_jax.training import cpu, mesh, preemption
 from cil_jax.training.progress import progress_bar
 
 # A picture's cache key, and its features, its cut pixels, or why it cannot be read.
@@ -104,14 +105,19 @@ class Embedder:
         size, outputs = self._batch_size, []
         for first in range(0, len(pixels), size):
             batch = np.stack([pixels[min(position, len(pixels) - 1)] for position in range(first, first + size)])
-            outputs.append(_apply(self.network, self._on_devices, jax.device_put(batch, mesh.local_sharding("data"))))
+            outputs.append(_program(self.network)(self._prepared, jax.device_put(batch, mesh.local_sharding("data"))))
         return [row for output in outputs for row in np.asarray(output)][: len(pixels)]
 
     @cached_property
-    def _on_devices(self) -> Any:
-        return jax.device_put(self.variables, mesh.local_sharding())
+    def _prepared(self) -> Any:
+        variables = jax.device_put(self.variables, mesh.local_sharding())
+        return jax.jit(self.network.prepared)(variables) if isinstance(self.network, Transformer) else variables
 
 
-@partial(jax.jit, static_argnums=0)
-def _apply(network: Network, variables: Any, pixels: UInt8[Array, "n size size 3"]) -> Any:
-    return network.apply(variables, pixels.astype(jnp.float32) / 255)
+@lru_cache(maxsize=8)
+def _program(network: Network) -> Any:
+    def encode(variables: Any, pixels: UInt8[Array, "n size size 3"]) -> Any:
+        return network.apply(variables, pixels.astype(jnp.float32) / 255)
+
+    convolutions = not isinstance(network, Transformer)
+    return jax.jit(encode, compiler_options=cpu.compiler_options(convolutions) if mesh.on_cpu() else None)

@@ -51,14 +51,16 @@ class Encoder:
         """The encoder of `config.model` and `config.augment`, for the devices at hand."""
         require_choice(config, "model.backbone", ARCHITECTURES)
         require_choice(config, "model.stem", STEMS)
-        require_choice(config, "model.precision", ("auto", "float32", "bfloat16"))
+        require_choice(config, "model.precision", ("auto", "float32", "bfloat16", "int8"))
         require_range(config, "model.encode_batch_size", low=1, high=65_536)
         model, devices, transform = config.model, mesh.device_count(), Transform.from_config(config)
         if model.frozen and model.pretrained is None:
             raise InputError("model.frozen needs weights; set model.pretrained")
         weights = None if model.pretrained is None else pretrained.load(model.pretrained, transform.size)
         network = weights.network if weights else ResNet(ARCHITECTURES[model.backbone], model.stem, model.final_relu)
-        precision = _fastest_precision(network) if model.precision == "auto" else model.precision
+        if model.precision == "int8" and (isinstance(network, ResNet) or not model.frozen):
+            raise InputError("model.precision=int8 needs a frozen transformer")
+        precision = _fastest_precision(network, model.frozen) if model.precision == "auto" else model.precision
         network = network.clone(dtype=jnp.dtype(precision))
         if model.mirror and (model.frozen or not isinstance(network, ResNet)):
             raise InputError("model.mirror needs a ResNet that is not frozen")
@@ -189,12 +191,15 @@ class FrozenEncoder(Encoder):
         return Embedder(self.network, self.weights.variables, self.transform, self.batch_size, self.weights.sha256)
 
 
-def _fastest_precision(network: Network) -> str:
+def _fastest_precision(network: Network, frozen: bool) -> str:
     if not mesh.on_cpu():
         return "bfloat16"
-    # Only oneDNN has convolutions in bfloat16. A transformer needs only products.
-    has_kernels = not isinstance(network, ResNet) or cpu.has_onednn()
-    return "bfloat16" if cpu.has_bfloat16() and has_kernels else "float32"
+    if isinstance(network, ResNet):
+        # Only oneDNN has convolutions in bfloat16.
+        return "bfloat16" if cpu.has_bfloat16() and cpu.has_onednn() else "float32"
+    if frozen and cpu.has_int8():
+        return "int8"
+    return "bfloat16" if cpu.has_bfloat16() else "float32"
 
 
 def _library() -> str:

@@ -54,7 +54,7 @@ batch_norm.defvjp(_normalise, _normalise_backward)
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def rectify(maps: Maps, shortcut: Maps | None, leak: float) -> Maps:
-    """The leaky ReLU of the maps plus any shortcut. Its gradient reads the output, which the next layer keeps anyway."""
+    """The leaky ReLU of the maps plus any shortcut. Its gradient reads the output, which is kept anyway."""
     total = _rows(maps) if shortcut is None else _rows(maps) + _rows(shortcut)
     rectified = jnp.maximum(total, leak * total if leak else 0)
     return optimization_barrier(rectified.astype(maps.dtype)).reshape(maps.shape)

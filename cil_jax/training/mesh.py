@@ -134,5 +134,5 @@ def shard_batch(array: jax.Array) -> jax.Array:
 
 def jit(function: Callable[..., Any], convolutional: bool = False, **options: Any) -> Any:
     """`jax.jit` with results on every device, and the compiler options that suit the work and the platform."""
-    compiler_options = cpu.compiler_options() if convolutional and on_cpu() else None
+    compiler_options = cpu.compiler_options(convolutions=True) if convolutional and on_cpu() else None
     return jax.jit(function, out_shardings=replicated(), compiler_options=compiler_options, **options)

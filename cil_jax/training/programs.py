@@ -118,6 +118,6 @@ def _programs(
     return Programs(
         mesh.jit(plan),
         mesh.jit(advance, convolutional=stepwise, donate_argnums=0),
-        end_epoch and mesh.jit(each(end_epoch, 0, hypers)),
+        end_epoch and mesh.jit(each(end_epoch, 0, hypers), convolutional=stepwise),
         mesh.jit(each(finite, 0)),
     )
