@@ -33,7 +33,9 @@ class BatchNorm(nn.Module):
             moments = values.mean((0, 1, 2)), jnp.square(values).mean((0, 1, 2))
             mean, square = jax.lax.pmean(moments, axis_name) if axis_name else moments
             variance = jnp.maximum(square - jnp.square(mean), 0)
-            maps = ((values - mean) * (self.scale * jax.lax.rsqrt(variance + EPSILON)) + self.bias).astype(maps.dtype)
+            gain = self.scale * jax.lax.rsqrt(variance + EPSILON)
+            # Subtracting the mean first would add a third sum over the maps to the gradient.
+            maps = (values * gain + (self.bias - gain * mean)).astype(maps.dtype)
         if not self.is_initializing():
             self.mean.value = _MOMENTUM * self.mean.value + (1 - _MOMENTUM) * mean
             self.var.value = _MOMENTUM * self.var.value + (1 - _MOMENTUM) * variance

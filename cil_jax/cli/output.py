@@ -3,8 +3,23 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+# A dry run's columns by heading: a job's key, and how its value is shown.
+_SIZES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "Stage": ("stage", str),
+    "Job": ("job", str),
+    "Steps": ("steps", str),
+    "Batch": ("batch", str),
+    "Per device": ("batch_per_device", str),
+    "GFLOP": ("flops", lambda flops: f"{flops / 1e9:,.2f}"),
+}
+_COMPILED: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "Kernels": ("kernels", str),
+    "Collectives": ("collectives", str),
+    "GB per device": ("bytes_per_device", lambda size: f"{size / 1e9:,.2f}"),
+}
 
 
 def complain(message: str) -> None:
@@ -18,15 +33,25 @@ def catalogue(kinds: Mapping[str, Mapping[str, str]]) -> None:
         print(f"{kind}:", *(f"  {name:30} {summary}" for name, summary in entries.items()), sep="\n")
 
 
-def dry_run(plan: Mapping[str, Any]) -> None:
+def dry_run(plan: Mapping[str, Any], as_json: bool = False) -> None:
     """The result of `cil_jax.dry_run`."""
+    if as_json:
+        print(json.dumps(plan))
+        return
     from cil_jax.report.terminal import print_table
 
     print(_as_text(plan["data"]))
     print(f"{_some(plan['stages'], 'stage')}; an encoder of {plan['parameters']:,} parameters")
-    rows = [["-" if value is None else str(value) for value in job.values()] for job in plan["jobs"]]
-    print_table(["Stage", "Job", "Steps", "Batch", "Batch per device"], rows)
-    print(f"Every step lowers for {plan['devices']} x {plan['platform']}. Later stages reuse the second's programs.")
+    columns = _SIZES | (_COMPILED if plan["compiled_for"] else {})
+    rows = [["-" if job[key] is None else show(job[key]) for key, show in columns.values()] for job in plan["jobs"]]
+    print_table(list(columns), rows)
+    if plan["compiled_for"]:
+        print(f"Every step compiles for {plan['devices']} x {plan['compiled_for']}.", end=" ")
+    else:
+        print(f"Every step lowers for {plan['devices']} x {plan['platform']}, and none was compiled.", end=" ")
+    print("Later stages reuse the second's programs.")
+    if plan["platform"] == "gpu" and not plan["compiled_for"]:
+        print("With the extra `cuda` installed, a dry run also compiles them, and needs no GPU for that.")
 
 
 def learned(report: Mapping[str, Any]) -> None:

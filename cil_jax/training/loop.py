@@ -1,30 +1,24 @@
 """The one training loop."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from cil_jax.errors import DivergedError
 from cil_jax.training import mesh, preemption
 from cil_jax.training.job import Job, Metrics, Stream
-from cil_jax.training.programs import device_feed, programs, stepwise
+from cil_jax.training.programs import device_feed, programs, stride
 from cil_jax.training.progress import progress_bar
-
-# The most steps in one call of a compiled loop, which no signal can interrupt.
-_STRIDE = 100
 
 
 class Progress(NamedTuple):
     """How far a job is. In a mapped job the carry, the metrics and `finite` have a first axis of variants.
 
     Attributes:
-        carry: The next step takes over its memory, so use it before asking for more.
         metrics: The means over the epoch that has just ended.
         totals: In the middle of an epoch, the sums of its metrics so far.
     """
@@ -48,20 +42,20 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None 
     steps_done, carry, _, totals, _ = start or Progress(0, job.carry)
     label, items, compiled = label or job.name, job.items_per_step, programs(job)
     feed, hyper, key = mesh.replicate((device_feed(job), job.hyper, key))
-    carry = _own_copy(mesh.data_mesh())(carry)
     with progress_bar(label, job.steps * items, job.unit, steps_done * items) as bar:
         while steps_done < job.steps:
             epoch, done = divmod(steps_done, job.steps_per_epoch)
             length = min(job.steps_per_epoch, job.steps - epoch * job.steps_per_epoch)
             plan, epoch_key = compiled.plan(feed, key, np.int32(epoch))
-            firsts = range(done, length, 1 if stepwise(job) else _STRIDE)
+            # A copy: steps take over their carry's memory, and the method may still hold it, for instance as a teacher.
+            carry = compiled.pack(carry)
             parts, stop, before = [totals] if totals else [], None, None
-            streamed = isinstance(job.feed, Stream) and job.feed.fill(feed, plan, epoch_key, firsts)
-            with closing(streamed or (feed for _ in firsts)) as feeds:
-                for first, filled in zip(firsts, feeds, strict=True):
-                    count = min(firsts.step, length - first)
+            streamed = isinstance(job.feed, Stream) and job.feed.fill(feed, plan, epoch_key, range(done, length))
+            with closing(streamed or (feed for _ in range(done, length))) as feeds:
+                while done < length and not stop:
+                    count = stride(job, length - done)
                     carry, part, receipt = compiled.advance(
-                        carry, filled, plan, hyper, epoch_key, *map(np.int32, (first, count))
+                        carry, next(feeds), plan, hyper, epoch_key, np.int32(done), np.int32(count)
                     )
                     parts.append(part)
                     # The device always has work queued, but no more than this: a long queue would delay a signal,
@@ -70,8 +64,8 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None 
                     before = receipt
                     bar.update(count * items)
                     steps_done, done = steps_done + count, done + count
-                    if stop := preemption.pending():
-                        break
+                    stop = preemption.pending()
+            carry = compiled.unpack(carry)
             ending: Metrics = {}
             if job.end_epoch and done == length:
                 carry, ending = compiled.finish(carry, hyper)
@@ -104,9 +98,3 @@ def divergence(label: str, epoch: int) -> DivergedError:
         f"{label}: the loss or the weights stopped being finite in epoch {epoch + 1}."
         " The last good checkpoint is kept; try a lower learning rate in a new workdir"
     )
-
-
-@functools.cache
-def _own_copy(devices: Any) -> Any:
-    # Steps take over their carry's memory, and the method may still hold these arrays, for instance as its teacher.
-    return mesh.jit(lambda carry: jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype), carry))

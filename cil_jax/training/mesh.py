@@ -23,10 +23,15 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 class Target(NamedTuple):
-    """Hardware that need not be at hand."""
+    """Hardware that need not be at hand.
+
+    Attributes:
+        described: Its devices, if a compiler for them is installed.
+    """
 
     platform: str
     devices: int
+    described: tuple[Any, ...] = ()
 
 
 _target: ContextVar[Target | None] = ContextVar("target", default=None)
@@ -58,8 +63,11 @@ def device_count() -> int:
 
 def data_mesh() -> Any:
     """All devices on the axis `data`. With explicit axes, JAX's default, indexing by a sharded array raises."""
-    target = _target.get()
-    return AbstractMesh((target.devices,), ("data",), (AxisType.Auto,)) if target else _real_mesh()
+    if not (target := _target.get()):
+        return _real_mesh()
+    if target.described:
+        return Mesh(np.array(target.described), ("data",), (AxisType.Auto,))
+    return AbstractMesh((target.devices,), ("data",), (AxisType.Auto,))
 
 
 @functools.cache
@@ -69,7 +77,7 @@ def _real_mesh() -> Mesh:
 
 @contextmanager
 def imagining(target: Target) -> Iterator[None]:
-    """Within the block programs are built for other hardware. They can be lowered, and not run."""
+    """Within the block programs are built for other hardware. They cannot be run."""
     token = _target.set(target)
     try:
         yield

@@ -13,21 +13,29 @@ from jaxtyping import Array, PRNGKeyArray
 from cil_jax.training import mesh
 from cil_jax.training.job import Axes, Feed, Job, Metrics, Step, Stream
 
+# The most steps in one call of a compiled loop, which no signal can interrupt.
+_CPU_STRIDE, _ACCELERATOR_STRIDE = 100, 10
+
 
 class Programs(NamedTuple):
     """Jobs with equal steps get the same ones, and so share their compilation.
 
     Attributes:
         plan: `(feed, key, epoch) -> (plan, epoch's key)`.
+        pack: `carry -> carry`, a copy in the form that `advance` takes and gives, and `unpack` undoes. Accelerators
+            get convolution kernels with their filters first, as cuDNN wants them. XLA would otherwise transpose each
+            one and its velocity twice in every call.
         advance: `(carry, feed, plan, hyper, epoch's key, first, count) -> (carry, sums of the metrics, receipt)`.
-            `count` is traced, so epochs of any length share a program. It takes over the carry's memory. The receipt
-            is something to wait for, also where there are no metrics.
+            `count` comes from `stride`. It takes over the carry's memory. The receipt is something to wait for, also
+            where there are no metrics.
         finish: `(carry, hyper) -> (carry, metrics)`, the job's `end_epoch`.
         finite: `carry -> bool`.
     """
 
     plan: Any
+    pack: Any
     advance: Any
+    unpack: Any
     finish: Any
     finite: Any
 
@@ -35,12 +43,30 @@ class Programs(NamedTuple):
 def programs(job: Job) -> Programs:
     """The programs of a job, for the devices at hand."""
     spread = bool(job.axes and not job.convolutional)
-    return _programs(job.step, job.end_epoch, stepwise(job), job.axes, spread, mesh.data_mesh())
+    return _programs(job.step, job.end_epoch, stepwise(job), job.axes, spread, mesh.on_cpu(), mesh.data_mesh())
 
 
 def stepwise(job: Job) -> bool:
     """Whether Python calls each step, where otherwise a compiled loop does."""
     return isinstance(job.feed, Stream) or (job.convolutional and mesh.on_cpu())
+
+
+def stride(job: Job, left: int) -> int:
+    """How many of an epoch's `left` steps the next call takes.
+
+    On a CPU that number is traced, so epochs of any length share a program. A GPU would then stop after each step to
+    ask the host whether to go on. So accelerators have one program of a fixed number of steps, and one of a single step.
+    """
+    if stepwise(job):
+        return 1
+    if mesh.on_cpu():
+        return min(left, _CPU_STRIDE)
+    return _ACCELERATOR_STRIDE if left >= _ACCELERATOR_STRIDE else 1
+
+
+def traced_steps(job: Job) -> int:
+    """How many steps the `step` of `traced` is known to take."""
+    return 1 if mesh.on_cpu() else stride(job, min(job.steps, job.steps_per_epoch))
 
 
 def device_feed(job: Job) -> Feed:
@@ -53,9 +79,10 @@ def traced(job: Job, key: PRNGKeyArray) -> dict[str, Any]:
     carry, feed, hyper, key = mesh.abstract((job.carry, device_feed(job), job.hyper, key))
     compiled, number = programs(job), np.int32(0)
     plan, epoch_key = mesh.abstract(compiled.plan.eval_shape(feed, key, number))
+    packed = mesh.abstract(compiled.pack.eval_shape(carry))
     found = {
         "plan": compiled.plan.trace(feed, key, number),
-        "step": compiled.advance.trace(carry, feed, plan, hyper, epoch_key, number, number),
+        "step": compiled.advance.trace(packed, feed, plan, hyper, epoch_key, number, np.int32(traced_steps(job))),
     }
     return found | ({"end of epoch": compiled.finish.trace(carry, hyper)} if job.end_epoch else {})
 
@@ -73,7 +100,13 @@ def fingerprint(job: Job, key: PRNGKeyArray) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _programs(
-    step: Step, end_epoch: Callable[..., Any] | None, stepwise: bool, axes: Axes | None, spread: bool, devices: Any
+    step: Step,
+    end_epoch: Callable[..., Any] | None,
+    stepwise: bool,
+    axes: Axes | None,
+    spread: bool,
+    on_cpu: bool,
+    devices: Any,
 ) -> Programs:
     def each(function: Callable[..., Any], *roles: Any) -> Callable[..., Any]:
         """`function` for every variant. A role is an axis, or for a pytree the axis of each leaf."""
@@ -86,6 +119,7 @@ def _programs(
         return mapped if jax.tree.leaves(roles) and axes else function
 
     feeds, hypers, keys = axes or ((), (), None)
+    pack, unpack = (_unchanged, _unchanged) if on_cpu or axes else (_filters_first, _filters_last)
     plans = 0 if jax.tree.leaves((feeds, keys)) else None
 
     def plan(feed: Feed, key: PRNGKeyArray, epoch: Array) -> tuple[Any, PRNGKeyArray]:
@@ -93,7 +127,7 @@ def _programs(
         return each(lambda feed, key: feed.plan(key), feeds, keys)(feed, plan_key), epoch_key
 
     def advance(
-        carry: Any, feed: Feed, plan: Any, hyper: Any, key: PRNGKeyArray, first: Array, count: Array
+        carry: Any, feed: Feed, plan: Any, hyper: Any, key: PRNGKeyArray, first: Array, count: Any
     ) -> tuple[Any, ...]:
         @jax.jit  # So that finding the metrics' shapes does not trace the step a second time.
         def one(carry: Any, index: Array) -> tuple[Any, Metrics]:
@@ -103,21 +137,38 @@ def _programs(
             carry = jax.tree.map(mesh.shard_batch, carry) if spread else carry
             return each(variant, 0, feeds, plans, hypers, keys)(carry, feed, plan, hyper, key)
 
-        def accumulate(index: Array, state: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-            carry, metrics = one(state[0], index)
+        def accumulate(number: Array, state: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+            carry, metrics = one(state[0], first + number)
             return jax.tree.map(mesh.shard_batch, carry) if spread else carry, jax.tree.map(jnp.add, state[1], metrics)
 
+        carry = unpack(carry)
         if stepwise:
-            return *one(carry, first), first + count
-        zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), one.eval_shape(carry, first)[1])
-        return *jax.lax.fori_loop(first, first + count, accumulate, (carry, zeros)), first + count
+            carry, sums = one(carry, first)
+        else:
+            zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), one.eval_shape(carry, first)[1])
+            carry, sums = jax.lax.fori_loop(0, count, accumulate, (carry, zeros))
+        return pack(carry), sums, first + count
 
     def finite(carry: Any) -> Array:
         return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
 
     return Programs(
         mesh.jit(plan),
-        mesh.jit(advance, convolutional=stepwise, donate_argnums=0),
+        mesh.jit(lambda carry: jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype), pack(carry))),
+        mesh.jit(advance, convolutional=stepwise, donate_argnums=0, static_argnums=() if on_cpu else 6),
+        unpack if unpack is _unchanged else mesh.jit(unpack),
         end_epoch and mesh.jit(each(end_epoch, 0, hypers), convolutional=stepwise),
         mesh.jit(each(finite, 0)),
     )
+
+
+def _unchanged(carry: Any) -> Any:
+    return carry
+
+
+def _filters_first(carry: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0) if leaf.ndim == 4 else leaf, carry)
+
+
+def _filters_last(carry: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1) if leaf.ndim == 4 else leaf, carry)
