@@ -1,4 +1,4 @@
-"""Time cil-jax against the two PyTorch peers, and write `benchmarks/out/results.json`.
+"""Time cil-jax against its peers, and write `benchmarks/out/results.json`.
 
 python -m benchmarks.compare
 """
@@ -9,6 +9,7 @@ import os
 import platform
 import sys
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import measure, overheads, rows
-from benchmarks.workload import WORKLOADS
+from benchmarks import measure, overheads, rows, start
+from benchmarks.workload import WORKLOADS, Workload
 
-PARTS = (*measure.TASKS, "overheads")
+PARTS = (*measure.TASKS, "overheads", "start")
 
 
 def main() -> None:
@@ -28,6 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", nargs="*", choices=PARTS, help="measure only these, and keep the other figures")
     parser.add_argument("--toy", action="store_true", help="tiny networks and no code generation: a rehearsal")
+    parser.add_argument("--float32", action="store_true", help="no contender uses bfloat16, though the CPU may have it")
     parser.add_argument("--whole", type=Path, help="a folder with finished runs of the paper configs, for our totals")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     arguments = parser.parse_args()
@@ -36,14 +38,16 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as caches:
         # Empty caches, so that compile times are a first run's. The contenders share one GPU.
-        os.environ.setdefault("CIL_CACHE", f"{caches}/cil")
+        os.environ["CIL_CACHE"] = f"{caches}/cil"
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{caches}/inductor")
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        device = measure.in_own_process(_device)
+        device, bfloat16 = measure.in_own_process(_hardware)
         size = "toy" if arguments.toy else "cpu" if device == "cpu" else "gpu"
+        workload = replace(WORKLOADS[size], precision="float32" if arguments.float32 else "auto")
         results: dict[str, Any] = {"device": device, "workload": size, "measured": {}}
         results["environment"] = {name: version(name) for name in ("jax", "torch")}
         results["environment"] |= {"python": platform.python_version(), "cores": os.cpu_count()}
+        results["environment"] |= {"cpu_bfloat16": bfloat16, "precision": workload.precision}
         earlier = json.loads(output.read_text()) if arguments.only is not None and output.exists() else {}
         if all(earlier.get(key) == results[key] for key in ("device", "workload", "environment")):
             results = earlier
@@ -52,7 +56,7 @@ def main() -> None:
             output.write_text(json.dumps(results, indent=1) + "\n")
             if part:
                 print(f"Timing {part}", file=sys.stderr)
-                _measure(part, size, results)
+                _measure(part, workload, results)
 
     for headings, *lines in rows.tables(results).values():
         table = Table(*headings, box=box.SIMPLE_HEAD)
@@ -62,19 +66,23 @@ def main() -> None:
     print(f"On {device}, {size} workload. * is scaled from a sample. Written to {output}")
 
 
-def _measure(part: str, size: str, results: dict[str, Any]) -> None:
-    if part != "overheads":
-        results["measured"] |= measure.measure(part, WORKLOADS[size])
-        return
-    results["host_share"] = measure.in_own_process(overheads.host_shares, WORKLOADS[size])
-    toy = ["--config.model.backbone=resnet8", "--config.augment.size=16"]
-    results["second_start_s"] = overheads.second_starts(toy if size == "toy" else [])
+def _measure(part: str, workload: Workload, results: dict[str, Any]) -> None:
+    if part == "start":
+        results["predict_s"] = start.predict_seconds()
+    elif part == "overheads":
+        results["host_share"] = measure.in_own_process(overheads.host_shares, workload)
+        toy = ["--config.model.backbone=resnet8", "--config.augment.size=16"]
+        results["second_start_s"] = overheads.second_starts(toy if workload.toy else [])
+    else:
+        results["measured"] |= measure.measure(part, workload)
 
 
-def _device() -> str:
+def _hardware() -> tuple[str, bool]:
     import jax
 
-    return jax.devices()[0].device_kind
+    from cil_jax.training import cpu
+
+    return jax.devices()[0].device_kind, cpu.has_bfloat16()
 
 
 def _whole(folder: Path | None) -> dict[str, float]:

@@ -14,7 +14,18 @@ from typing import Any
 from benchmarks.workload import Timed, Workload
 
 CONTENDERS = ("ours", "usual", "tuned")
-TASKS = ("pretrain_32", "pretrain_224", "features", "pirl", "sweep", "uahr_first_step", "uahr_step", "uahr_features")
+ONNX_PEERS = ("onnx", "onnx_int8")
+TASKS = (
+    "pretrain_32",
+    "pretrain_224",
+    "features",
+    "pirl",
+    "sweep",
+    "uahr_first_step",
+    "uahr_step",
+    "uahr_features",
+    "frozen",
+)
 
 _prepared: dict[str, Timed] = {}
 
@@ -23,7 +34,8 @@ def measure(task: str, workload: Workload) -> dict[str, dict[str, dict[str, floa
     """By timed call and contender: the median `seconds` of one unit, `compile_s`, and the process's `peak_gb`."""
     spawn, results = multiprocessing.get_context("spawn"), defaultdict(dict)
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in CONTENDERS}
+        names = (*CONTENDERS, *ONNX_PEERS) if task == "frozen" else CONTENDERS
+        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
         units = {name: worker.submit(_prepare, name, task, workload).result() for name, worker in workers.items()}
         times = defaultdict(list)
         for _ in range(1 + workload.turns):

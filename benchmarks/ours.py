@@ -1,5 +1,6 @@
 """cil-jax's side: the methods' own jobs, driven by the loop that `cil run` uses."""
 
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import cil_jax
 from benchmarks import workload as sizes
 from benchmarks.workload import Timed, Workload
 from cecplus_jax.cecplus import CecPlus
 from cil_jax import sharing
+from cil_jax.cache import cache_dir
 from cil_jax.data.feeds import Samples
 from cil_jax.interfaces import Spec, Stage
 from cil_jax.training import loop, mesh, stacking
@@ -65,9 +68,26 @@ def _swept(job: Job, key: jax.Array) -> Timed:
     return Timed(call, job.steps)
 
 
+def _frozen(workload: Workload) -> dict[str, Timed]:
+    """The Python functions, on photos that they have not seen. `learn` also writes a new model each time."""
+    lessons, questions = (sizes.photo_folders(workload, name) for name in ("learn", "predict"))
+    overrides, model = {"model.precision": workload.precision}, cache_dir() / "model"
+
+    def learn() -> None:
+        shutil.rmtree(model, ignore_errors=True)
+        cil_jax.learn(model, next(lessons), overrides=overrides)
+
+    return {
+        "learn": Timed(learn, sizes.PHOTOS),
+        "predict": Timed(lambda: cil_jax.predict(model, next(questions)), sizes.PHOTOS),
+    }
+
+
 def prepare(task: str, workload: Workload) -> dict[str, Timed]:
     """The timed calls of a task."""
     mesh.prepare()
+    if task == "frozen":
+        return _frozen(workload)
     config, key = workload.config(task), jax.random.key(0)
     images, labels = workload.images(task)
     samples = Samples.gather(images, np.arange(len(labels)), labels)
@@ -80,10 +100,10 @@ def prepare(task: str, workload: Workload) -> dict[str, Timed]:
         return Timed(lambda: jax.block_until_ready(loop.complete(job, key)), steps * units_per_step)
 
     def encoding(augment: bool) -> Timed:
-        size = method.encoder.batch_size
-        some = samples.select(np.arange(workload.batches * size) % len(labels))
+        size, batches = method.encoder.batch_size, workload.batches if task == "features" else workload.small_batches
+        some = samples.select(np.arange(batches * size) % len(labels))
         job = method.encoder.job("features", state.encoder, some, augment, 1 if augment else None)
-        return timed(job, workload.batches, size)
+        return timed(job, batches, size)
 
     base_session = Stage(0, range(sizes.BASE_CLASSES), samples)
     features = jax.random.uniform(key, (len(labels), method.encoder.network.width))

@@ -20,8 +20,17 @@ _SINGLE = {
     "features": ("features", 1000),
     "pirl_episode": ("cached_episode", 1),
     "sweep_episode": ("swept_episode", 1),
+    "uahr_first_step": ("uahr_first_step", 1),
     "uahr_step": ("uahr_step", 1),
+    "uahr_features": ("uahr_features", 1000),
     "herding": ("herding", 1),
+}
+_PEERS = ("usual", "tuned", "cached")
+_FROZEN_PEERS = {
+    "usual": "PyTorch",
+    "tuned": "PyTorch, compiled",
+    "onnx": "ONNX Runtime",
+    "onnx_int8": "ONNX Runtime, int8",
 }
 
 
@@ -90,19 +99,42 @@ def _total(measured: Measured, calls: Counter[str], who: str) -> float | None:
 
 def tables(results: dict[str, Any]) -> dict[str, list[list[str]]]:
     """The figures as text, each table with its headings first. A star marks what was scaled from a sample."""
-    times = [["Row", "Ours", "Usual", "Tuned", "Tuned, cached", "Usual / ours", "Tuned / ours"]]
+    times = [["Row", "Ours", "Usual", "Tuned", "Tuned, cached", "Best peer / ours"]]
     costs = [["Row", *(f"{who.title()}, {what}" for what in ("compile s", "peak GB") for who in CONTENDERS)]]
     for row in results["rows"]:
         cells = [_duration(row.get(f"{who}_s")) + " *" * (who in row["scaled"]) for who in (*CONTENDERS, "cached")]
-        ratios = [f"{row[key] / row['ours_s']:.2f}" if row[key] else "-" for key in ("usual_s", "tuned_s")]
-        times.append([row["name"], *cells, *ratios])
+        ratio = against_best_peer(row)
+        times.append([row["name"], *cells, f"{ratio:.2f}" if ratio else "-"])
         if "usual_peak_gb" in row:
             figures = (row[f"{who}_{key}"] for key in ("compile_s", "peak_gb") for who in CONTENDERS)
             costs.append([row["name"], *(f"{figure:.1f}" for figure in figures)])
     overheads = [["Overhead", "Ours"]]
     overheads += [[f"Host time, {name}", f"{share:.1%}"] for name, share in results.get("host_share", {}).items()]
     overheads += [[f"Second start, {name}", _duration(s)] for name, s in results.get("second_start_s", {}).items()]
-    return {"times": times, "costs": costs, "overheads": overheads}
+    for who, seconds in results.get("predict_s", {}).items():
+        overheads.append([f"`cil predict` of one photo{', in the release' * (who != 'ours')}", _duration(seconds)])
+    return {"times": times, "costs": costs, "overheads": overheads, "frozen": _frozen(results["measured"])}
+
+
+def against_best_peer(row: dict[str, Any]) -> float | None:
+    """How many times as fast we are as the fastest peer, the one that caches included."""
+    peers = [seconds for who in _PEERS if (seconds := row.get(f"{who}_s"))]
+    return min(peers) / row["ours_s"] if peers else None
+
+
+def frozen_rates(measured: Measured) -> tuple[dict[str, float], dict[str, float]]:
+    """Images a second: ours by function, and the peers' by name."""
+    ours = {call: 1 / measured[call]["ours"]["seconds"] for call in ("learn", "predict")}
+    return ours, {name: 1 / measured["predict"][who]["seconds"] for who, name in _FROZEN_PEERS.items()}
+
+
+def _frozen(measured: Measured) -> list[list[str]]:
+    lines = [["DINOv2-small", "Images a second", "Against the best peer"]]
+    if "predict" in measured:
+        ours, peers = frozen_rates(measured)
+        rates = {f"`cil_jax.{call}`": rate for call, rate in ours.items()} | peers
+        lines += [[name, f"{rate:.1f}", f"{rate / max(peers.values()):.2f}"] for name, rate in rates.items()]
+    return lines
 
 
 def _duration(seconds: float | None) -> str:

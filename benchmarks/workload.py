@@ -1,16 +1,20 @@
 """What every contender is timed on: the paper configs, on noise in the shape of CIFAR-100."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
 import cil_jax
+from benchmarks import photos
+from cil_jax.cache import cache_dir
 
 BASE_CLASSES, CLASSES = 60, 100
 VARIANTS = 32
+PHOTOS = 128
 # A phase in the middle of IIRC-CIFAR.
 PHASE, PHASES, OLD_COLUMNS, NEW_COLUMNS, COLUMNS = 11, 22, 60, 5, 115
 
@@ -32,23 +36,26 @@ class Workload:
 
     Attributes:
         steps: Of ResNet-18. `small_steps` are ResNet-32's.
-        batches: Of encoding.
+        batches: Of encoding at 224 px. `small_batches` are at 32 px.
         episodes: On cached features. `encoded_episodes` encode their images.
         turns: Timed calls of each contender, after the one that compiles.
+        precision: With `float32`, no contender uses bfloat16.
     """
 
     steps: int
     small_steps: int
     batches: int
+    small_batches: int
     episodes: int
     encoded_episodes: int
     turns: int
     toy: bool = False
+    precision: str = "auto"
 
     def config(self, task: str) -> ConfigDict:
         """The config of a task."""
         few_shot = not task.startswith("uahr")
-        changes: dict[str, Any] = _SMALL if task == "pretrain_32" else {}
+        changes: dict[str, Any] = {"model.precision": self.precision} | (_SMALL if task == "pretrain_32" else {})
         if self.toy:
             changes = changes | _TOY | (_TOY_EPISODE if few_shot else {})
         return cil_jax.load_config("cecplus/cifar100" if few_shot else "uahr/cifar100", changes)
@@ -63,9 +70,13 @@ class Workload:
 
 
 WORKLOADS = {
-    "cpu": Workload(steps=1, small_steps=3, batches=1, episodes=200, encoded_episodes=1, turns=3),
-    "gpu": Workload(steps=100, small_steps=200, batches=40, episodes=1000, encoded_episodes=20, turns=3),
-    "toy": Workload(steps=2, small_steps=2, batches=2, episodes=2, encoded_episodes=1, turns=1, toy=True),
+    "cpu": Workload(steps=2, small_steps=6, batches=1, small_batches=8, episodes=200, encoded_episodes=1, turns=3),
+    "gpu": Workload(
+        steps=100, small_steps=200, batches=40, small_batches=40, episodes=1000, encoded_episodes=20, turns=3
+    ),
+    "toy": Workload(
+        steps=2, small_steps=2, batches=2, small_batches=2, episodes=2, encoded_episodes=1, turns=1, toy=True
+    ),
 }
 
 
@@ -74,3 +85,12 @@ def arrival(first_phase: bool = False) -> np.ndarray:
     columns = np.arange(COLUMNS)
     phases = np.maximum(columns // NEW_COLUMNS - 1, 0) * (not first_phase)
     return np.where(columns < OLD_COLUMNS + NEW_COLUMNS, phases, -1).astype(np.int32)
+
+
+def photo_folders(workload: Workload, name: str) -> Iterator[Path]:
+    """A folder of two classes of new photos for each turn, inside the benchmark's cache."""
+    folders = [cache_dir() / "photos" / name / str(turn) for turn in range(1 + workload.turns)]
+    for folder in folders:
+        for label in ("first", "second"):
+            photos.write(folder / label, PHOTOS // 2)
+    return iter(folders)

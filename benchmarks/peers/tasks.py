@@ -17,9 +17,9 @@ from benchmarks.peers.networks import Krrm, ResNet, cosine
 from benchmarks.peers.tuned import Tuned
 from benchmarks.peers.usual import Usual
 from benchmarks.workload import Timed, Workload
+from cil_jax.allocator import keep_freed_memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-PEERS = {"usual": Usual, "tuned": Tuned}
 
 
 def device_peak() -> int | None:
@@ -29,18 +29,35 @@ def device_peak() -> int | None:
 
 def prepare(name: str, task: str, workload: Workload) -> dict[str, Timed]:
     """The timed calls of a task."""
+    if DEVICE.type == "cpu":
+        keep_freed_memory()
     if task == "sweep":  # The peers run its variants one after another.
         return {}
-    tasks = _Tasks(PEERS[name](DEVICE, "aot_eager" if workload.toy else "inductor"), task, workload)
+    compiler, bfloat16 = "aot_eager" if workload.toy else "inductor", workload.precision != "float32"
+    peer = Tuned(DEVICE, compiler, bfloat16) if name == "tuned" else Usual(DEVICE)
+    if task == "frozen":
+        return _frozen(name, peer, workload)
+    tasks = _Tasks(peer, task, workload)
     if task.startswith("pretrain"):
         return {task: tasks.pretraining()}
     if task == "features":
-        return {"features": tasks.encoding(False)} | ({"views": tasks.encoding(True)} if tasks.peer.caches else {})
+        views = {"views": tasks.encoding(True, workload.batches)} if peer.caches else {}
+        return {"features": tasks.encoding(False, workload.batches)} | views
     if task == "pirl":
         return tasks.pirl()
     if task == "uahr_features":
-        return {"uahr_features": tasks.encoding(False), "herding": tasks.herding()}
+        return {"uahr_features": tasks.encoding(False, workload.small_batches), "herding": tasks.herding()}
     return {task: tasks.phase(first=task == "uahr_first_step")}
+
+
+def _frozen(name: str, peer: Usual, workload: Workload) -> dict[str, Timed]:
+    """Only the features are timed, so learning and predicting are the same work."""
+    from benchmarks.peers import frozen
+
+    folder = next(sizes.photo_folders(workload, name))
+    encode = frozen.in_onnx_runtime(folder, name == "onnx_int8") if name.startswith("onnx") else frozen.in_pytorch(peer)
+    paths = sorted(folder.glob("*/*.jpg"))
+    return {"predict": _timed(lambda: frozen.features(encode, paths), len(paths))}
 
 
 class _Tasks:
@@ -60,9 +77,9 @@ class _Tasks:
         batches = self._batches(self.config.train.batch_size, True)
         return self._training(loss, batches, [self.network, head], self.config.train, self.workload.steps)
 
-    def encoding(self, augment: bool) -> Timed:
+    def encoding(self, augment: bool, count: int) -> Timed:
         self.network.eval()
-        size, count = self.config.model.encode_batch_size, self.workload.batches
+        size = self.config.model.encode_batch_size
         batches = self._batches(size, augment)
 
         def turned(images: Tensor) -> Tensor:

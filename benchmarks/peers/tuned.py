@@ -18,11 +18,11 @@ class Tuned(Usual):
 
     caches = True
 
-    def __init__(self, device: torch.device, compiler: str) -> None:
-        super().__init__(device, compiler)
+    def __init__(self, device: torch.device, compiler: str, bfloat16: bool) -> None:
+        super().__init__(device)
         self.optimiser, self._compiler, self._cuda = {"fused": True}, compiler, device.type == "cuda"
         # A CPU without bfloat16 instructions emulates them, many times slower than float32.
-        self._bfloat16 = self._cuda or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        self._bfloat16 = bfloat16 and (self._cuda or torch.cpu._is_avx512_bf16_supported())
         torch.set_float32_matmul_precision("high" if self._cuda else "highest")
 
     def place(self, module: nn.Module) -> Any:

@@ -57,7 +57,7 @@ class Usual:
     caches = False
     optimiser: dict[str, Any]
 
-    def __init__(self, device: torch.device, compiler: str) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.device, self.optimiser = device, {}
         torch.backends.cudnn.benchmark = True
 

@@ -1,6 +1,5 @@
 """From pictures on the host to their features, for a network whose weights are fixed."""
 
-import os
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,9 +25,9 @@ from cil_jax.training.progress import progress_bar
 # A picture's cache key, and its features, its cut pixels, or why it cannot be read.
 _Read = tuple[bytes, np.ndarray | InputError]
 
-_CPU_PIXELS = 4 * 224**2  # A larger batch is no faster on CPU, and a single picture would wait for all its padding.
+_CPU_PIXELS = 16 * 224**2  # A larger batch is no faster on CPU, and a single picture would wait for all its padding.
 _CHUNK = 64
-_THREADS = min(os.cpu_count() or 1, 16)
+_THREADS = min(cpu.cores(), 16)
 
 
 class Embedder:
@@ -43,7 +42,9 @@ class Embedder:
     ) -> None:
         self.network, self.variables, self.transform = network, variables, transform.plain
         size, devices = transform.size, jax.local_device_count()
-        most = max(_CPU_PIXELS // size**2, 1) if mesh.on_cpu() else batch_size
+        # On a CPU, a transformer is fastest with one picture in each of several threads.
+        self._threaded = mesh.on_cpu() and isinstance(network, Transformer)
+        most = 1 if self._threaded else max(_CPU_PIXELS // size**2, 1) if mesh.on_cpu() else batch_size
         self._batch_size = -(-min(batch_size, most) // devices) * devices
         settings = (size, transform.centre, transform.interpolation, jnp.dtype(network.dtype).name)
         statistics = (getattr(network, name, None) for name in ("mean", "std", "heads"))
@@ -102,10 +103,21 @@ class Embedder:
         ]
 
     def _encode(self, pixels: list[np.ndarray]) -> list[np.ndarray]:
-        size, outputs = self._batch_size, []
-        for first in range(0, len(pixels), size):
+        if not pixels:
+            return []
+        size, program, variables = self._batch_size, _program(self.network), self._prepared
+        sharding = mesh.local_sharding("data")
+
+        def start(first: int) -> Array:
             batch = np.stack([pixels[min(position, len(pixels) - 1)] for position in range(first, first + size)])
-            outputs.append(_program(self.network)(self._prepared, jax.device_put(batch, mesh.local_sharding("data"))))
+            return program(variables, jax.device_put(batch, sharding))
+
+        outputs, others = [start(0)], range(size, len(pixels), size)  # The first goes alone, as it may compile.
+        if self._threaded:
+            with ThreadPoolExecutor(_THREADS) as pool:
+                outputs += pool.map(lambda first: start(first).block_until_ready(), others)
+        else:
+            outputs += map(start, others)
         return [row for output in outputs for row in np.asarray(output)][: len(pixels)]
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -47,13 +48,18 @@ def _open(folder: Path, source: str, size: int, changed_at: tuple[int, ...]) -> 
     from safetensors.numpy import load_file
 
     config, weights = read_json(folder / _FILES[0]), folder / _FILES[1]
-    try:
-        tensors = {key: tensor.astype(np.float32, copy=False) for key, tensor in load_file(weights).items()}
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{weights} is damaged: {error}") from error
-    with weights.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return Pretrained(*conversion.convert(source, config, tensors, size), source, sha256)
+    with ThreadPoolExecutor(1) as pool:  # Hashing takes as long as converting.
+        sha256 = pool.submit(_sha256, weights)
+        try:
+            tensors = {key: tensor.astype(np.float32, copy=False) for key, tensor in load_file(weights).items()}
+        except (SafetensorError, OSError) as error:
+            raise InputError(f"{weights} is damaged: {error}") from error
+        return Pretrained(*conversion.convert(source, config, tensors, size), source, sha256.result())
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _locate(name: str) -> tuple[Path, str]:

@@ -56,7 +56,7 @@ class Transformer(nn.Module):
         def weights(name: str, *shape: int) -> Any:
             if self.dtype == jnp.int8 and name in _MATRICES:
                 return self.get_variable("int8", name)
-            return self.param(name, nn.initializers.normal(0.02), shape)
+            return self.param(name, nn.initializers.zeros, shape)  # The weights are always pretrained.
 
         images = (images - jnp.array(self.mean)) / jnp.array(self.std)
         patches = images.reshape(-1, side, patch, side, 3 * patch).swapaxes(2, 3).reshape(-1, side**2, 3 * patch**2)

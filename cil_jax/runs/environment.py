@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import platform
 import shutil
 import subprocess
@@ -11,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
+
+from cil_jax.training import cpu
 
 
 @functools.cache
@@ -22,7 +23,8 @@ def environment() -> dict[str, Any]:
         "python": platform.python_version(),
         "jax": jax.__version__,
         "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
-        "cores": os.cpu_count(),
+        "cores": cpu.cores(),
+        "cpu_bfloat16": cpu.has_bfloat16(),
     }
 
 

@@ -1,8 +1,6 @@
 """Data parallelism: `jax.jit` over a one-axis mesh of all devices."""
 
-import ctypes
 import functools
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,12 +12,11 @@ import jax
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
+from cil_jax.allocator import keep_freed_memory
 from cil_jax.cache import cache_dir
 from cil_jax.training import cpu
 
 Tree = TypeVar("Tree")
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 class Target(NamedTuple):
@@ -44,11 +41,8 @@ def prepare() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     # Asking JAX for its devices would start its threads, and they must find the allocator already set.
     has_accelerator = entry_points(group="jax_plugins") or find_spec("libtpu")
-    if platform.libc_ver()[0] == "glibc" and (not has_accelerator or jax.config.values["jax_platforms"] == "cpu"):
-        # A CPU step frees its activations, and glibc would return them to the kernel only to fault them in again.
-        libc = ctypes.CDLL(None)
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1)):
-            libc.mallopt(option, value)
+    if not has_accelerator or jax.config.values["jax_platforms"] == "cpu":
+        keep_freed_memory()
 
 
 def on_cpu() -> bool:

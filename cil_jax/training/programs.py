@@ -55,7 +55,7 @@ def stride(job: Job, left: int) -> int:
     """How many of an epoch's `left` steps the next call takes.
 
     On a CPU that number is traced, so epochs of any length share a program. A GPU would then stop after each step to
-    ask the host whether to go on. So accelerators have one program of a fixed number of steps, and one of a single step.
+    ask the host whether to go on. So accelerators have one program of a fixed number of steps, and one of one step.
     """
     if stepwise(job):
         return 1
