@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The newest that starts, since JAX's fastest CPU kernels need 3.12. Grain has no wheels beyond 3.14.
+PYTHON ?= $(shell for name in python3.14 python3.13 python3.12 python3.11 python3; do \
+	$$name -c 'import ensurepip' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 ENV := .venv/.installed
 

@@ -83,8 +83,10 @@ def herd(
         Positions in `features`, in the order picked, and `PADDING` once a class has no more samples.
     """
     groups = [np.flatnonzero(labels == label) for label in classes]
-    room = 1 << max(map(len, groups)).bit_length()  # A power of two, so that most stages share a program.
-    members = np.stack([np.pad(group, (0, room - len(group)), constant_values=PADDING) for group in groups])
+    room = 1 << max(map(len, groups), default=0).bit_length()  # A power of two, so that most stages share a program.
+    members = np.full((len(groups), room), PADDING)
+    for places, group in zip(members, groups, strict=True):
+        places[: len(group)] = group
     return np.asarray(_herd_classes(features, members, count))
 
 

@@ -94,7 +94,7 @@ def test_the_paper_configs_lower_for_accelerators_as_one_bfloat16_loop(name, mon
     stage = Stage(1, range(10, 15), samples, samples) if "uahr" in name else Stage(0, range(60), samples)
     job = next(method.learn(state, stage, KEY))
     export = jax.export.export(programs.programs(job).advance, platforms=["cuda", "tpu"])
-    program = export(job.carry, job.feed, np.arange(9), job.hyper, KEY, 0, 1).mlir_module()
+    program = export(programs.programs(job).pack(job.carry), job.feed, np.arange(9), job.hyper, KEY, 0, 1).mlir_module()
     convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
     assert len(convolutions) > 50
     assert all(line.partition(" loc(")[0].endswith("bf16>") for line in convolutions)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ml_collections import ConfigDict
 
 from cil_jax import DivergedError
-from cil_jax.training import loop, muon, programs, whitening
+from cil_jax.training import loop, mesh, muon, programs, whitening
 from cil_jax.training.job import Job
 from cil_jax.training.memory import herd
 from cil_jax.training.sgd import Plateau, SgdStep, Training, learning_rate, sgd_hyper
@@ -76,6 +76,19 @@ def test_the_compiled_loop_and_stepping_from_python_agree():
     np.testing.assert_allclose(fused, stepwise, rtol=1e-4)
 
 
+def test_an_accelerators_fixed_loops_and_packed_kernels_change_no_result(monkeypatch):
+    kernel = np.arange(72, dtype=np.float32).reshape(2, 3, 4, 3) / 72
+    case = job(carry=Training.start(kernel), steps=40, steps_per_epoch=23)
+    found = []
+    for on_cpu in (True, False):
+        monkeypatch.setattr(mesh, "on_cpu", lambda on_cpu=on_cpu: on_cpu)
+        found.append(
+            [(end.steps_done, end.metrics["loss"], *end.carry.params.ravel()) for end in loop.epochs(case, KEY)]
+        )
+    np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-5)
+    assert '"known_trip_count":{"n":"10"}' in programs.traced(case, KEY)["step"].lower().compile().as_text()
+
+
 def test_a_job_goes_on_exactly_from_any_epoch_and_leaves_its_inputs_alive():
     halfway = loop.complete(job(steps=6), KEY)
     *_, last = loop.epochs(job(), KEY, start=loop.Progress(6, halfway))
@@ -112,6 +125,10 @@ def test_herding_matches_icarls_algorithm(seed):
         assert ours.tolist() == picked + [-1] * (5 - len(picked))
 
 
+def test_herding_no_class_picks_nothing():
+    assert herd(np.ones((3, 2), np.float32), np.zeros(3, int), [], 5).shape == (0, 5)
+
+
 def test_muon_steps_along_the_orthogonal_factor_and_keeps_the_length():
     kernel, direction = np.random.default_rng(0).standard_normal((2, 3, 3, 4, 8), np.float32)
     direction *= np.linspace(1, 4, 8, dtype=np.float32)
@@ -136,4 +153,4 @@ def test_a_job_without_metrics_waits_for_each_step_before_the_last(monkeypatch):
     waited = []
     monkeypatch.setattr(jax, "block_until_ready", waited.append)
     loop.complete(Job("count", lambda carry, *_: (carry + 1, {}), np.int32(0), Noise(1.0), None, 301, 301), KEY)
-    assert waited[:4] in ([None, 1, 2, 3], [None, 100, 200, 300])
+    assert waited[:4] in ([None, 1, 2, 3], [None, 10, 20, 30])
