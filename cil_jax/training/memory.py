@@ -1,7 +1,6 @@
 """Replay memory, and choosing the samples that stand for a class."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from cil_jax.data.feeds import PADDING, Samples
-from cil_jax.training.geometry import normalise
 
 Labelled = tuple[np.ndarray, np.ndarray]
 """Rows of a data set, and the output column of each."""
@@ -82,32 +80,22 @@ def herd(
     Returns:
         Positions in `features`, in the order picked, and `PADDING` once a class has no more samples.
     """
-    groups = [np.flatnonzero(labels == label) for label in classes]
-    room = 1 << max(map(len, groups), default=0).bit_length()  # A power of two, so that most stages share a program.
-    members = np.full((len(groups), room), PADDING)
-    for places, group in zip(members, groups, strict=True):
-        places[: len(group)] = group
-    return np.asarray(_herd_classes(features, members, count))
+    # On the host: the work is small, and classes of new sizes would each need a program compiled.
+    vectors, picked = np.asarray(features), np.full((len(classes), count), PADDING)
+    for places, label in zip(picked, classes, strict=True):
+        members = np.flatnonzero(labels == label)
+        if len(members):
+            places[: len(members)] = members[_herd_class(vectors[members], min(count, len(members)))]
+    return picked
 
 
-@partial(jax.jit, static_argnames="count")
-def _herd_classes(
-    features: Float[Array, "n d"], members: Int[Array, "classes room"], count: int
-) -> Int[Array, "classes count"]:
-    return jax.vmap(lambda own: _herd_class(features, own, count))(members)
-
-
-def _herd_class(features: Float[Array, "n d"], members: Int[Array, "room"], count: int) -> Int[Array, "count"]:
-    real, units = members != PADDING, normalise(features[members])
-    mean = units.sum(0, where=real[:, None]) / jnp.maximum(real.sum(), 1)
-    lengths = jnp.square(units).sum(1)
-
-    def pick(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        # `wanted` is the vector that would put the running mean exactly on the class's.
-        wanted, free = carry
-        distances = lengths - 2 * (units * wanted).sum(1)
-        best = jnp.where(free, distances, jnp.inf).argmin()
-        carry = wanted + mean - units[best], free.at[best].set(False)
-        return carry, jnp.where(free[best], members[best], PADDING)
-
-    return jax.lax.scan(pick, (mean, real), length=count)[1]
+def _herd_class(features: Float[np.ndarray, "n d"], count: int) -> list[int]:
+    units = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-6)
+    mean, lengths = units.mean(0), np.square(units).sum(1)
+    wanted, picked = mean, []  # `wanted` is the vector that would put the running mean exactly on the class's.
+    for _ in range(count):
+        best = int((lengths - 2 * (units @ wanted)).argmin())
+        picked.append(best)
+        wanted = wanted + mean - units[best]
+        lengths[best] = np.inf  # So that it is never the nearest again.
+    return picked

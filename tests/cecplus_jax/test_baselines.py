@@ -44,7 +44,7 @@ def test_finetuning_moves_the_encoder_on_the_new_images_alone_and_keeps_its_stat
 
 
 def test_icarl_predicts_by_the_mean_of_each_classs_exemplars():
-    method, (first, second) = rehearsed("icarl", memory__per_class=3)
+    method, (first, second) = rehearsed("icarl", memory__per_class=3, model__precision="float32")
     samples, rows = second.stage.train, np.asarray(second.state.memory.rows)[:65]
     assert set(samples.rows[25 : samples.count]) == set(np.ravel(first.state.memory.rows[:60]))
     features = dict(zip(samples.rows, unit(tiny.encoded(method, second.state, samples.images)), strict=False))

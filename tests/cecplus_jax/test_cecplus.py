@@ -32,7 +32,7 @@ def drive(jobs, names=None):
 
 
 def build(method_class, **changes):
-    config = tiny.config("cecplus/demo", **changes)
+    config = tiny.config("cecplus/demo", model__precision="float32", **changes)  # These tests compare to 1e-4.
     sessions = Sessions(config)
     method = method_class(config, sessions.spec)
     return sessions, method, method.init(KEY)

@@ -38,7 +38,7 @@ def test_the_recipes_pieces_run_together_and_a_bonus_favours_new_classes(tmp_pat
 
 
 def test_all_groups_are_the_means_of_each_groups_upper_and_lower_half():
-    encoder = Encoder.from_config(tiny.config("cecplus/demo"))
+    encoder = Encoder.from_config(tiny.config("cecplus/demo", model__precision="float32"))
     variables, images = encoder.init(jax.random.key(0)), np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
     _, maps, _ = jax.jit(encoder.with_maps, static_argnums=2)(variables, images, False)
     halves = [half.clip(0).mean((1, 2)) for group in maps for half in np.split(group, 2, 1)]

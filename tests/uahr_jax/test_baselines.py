@@ -149,7 +149,7 @@ def test_podnet_compares_rows_and_columns_of_squared_maps(seed):
 
 
 def test_podnet_reads_three_groups_and_has_a_gradient_where_the_maps_agree():
-    experiment, (phase,) = rehearsed("podnet", 1)
+    experiment, (phase,) = tiny.rehearse(tiny.config("uahr/demo:podnet", model__precision="float32"), 1)
     images, encoder = np.random.default_rng(0).random((2, 8, 8, 3), np.float32), experiment.method.encoder
     features, maps, _ = jax.jit(encoder.with_maps, static_argnums=2)(phase.state.encoder, images, False)
     assert [one.shape[1:] for one in maps] == [(8, 8, 16), (4, 4, 32), (2, 2, 64)]

@@ -89,7 +89,7 @@ def test_seeds_and_switches_of_a_mapped_head_match_their_own_runs(tmp_path, enco
 
 
 def test_chunks_shrink_to_the_memory(tmp_path, started, monkeypatch):
-    monkeypatch.setattr(stacking, "_memory", lambda: 4_500_000)
+    monkeypatch.setattr(stacking, "_memory", lambda: 3_500_000)
     cil_jax.sweep(GRID, tmp_path / "sweep", {"data.draw": 0, "stages": 1, "train.epochs": 1})
     assert [size for name, size in started if name == "pirl"] == [2, 2]
 

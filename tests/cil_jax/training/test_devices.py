@@ -27,7 +27,7 @@ KEY = jax.random.key(0)
 
 
 def pretraining(**changes):
-    config = tiny.config("cecplus/demo", **changes)
+    config = tiny.config("cecplus/demo", **{"model__precision": "float32"} | changes)
     sessions = Sessions(config)
     method = Prototypes(config, sessions.spec)
     return method, replace(next(method.learn(method.init(KEY), sessions.stage(0), KEY)), steps=2)

@@ -13,6 +13,7 @@ from tests import tiny
 
 # Epochs of a few steps, in which rounding has no time to grow. Five test images a class fill no whole batch.
 SHORT = {"train__batch_size": 300, "train__epochs": 1, "stages": 2, "data__test_per_class": 5}
+SHORT |= {"model__precision": "float32"}
 # Seed 0 parts ways by 1e-4 on four devices, as happens when rounding decides a ReLU. This one agrees to 1e-7.
 FEW_SHOT = {"pirl__views": 0, "train__learning_rate": 0.02, "seed": 1}
 LONG = {"train__epochs": 6, "stages": 1, "method": "prototypes", "train__batch_size": 32}
@@ -39,6 +40,13 @@ def test_one_device_four_devices_and_two_processes_run_the_same_experiment(name,
         # A near tie can turn a prediction, which moves a score by a whole image.
         tiny.assert_close_logs(other, one, abs=1)
         assert losses(other) == pytest.approx(losses(one), rel=1e-3)
+
+
+def test_in_the_default_precision_four_devices_stay_within_its_rounding(tmp_path):
+    short = SHORT | {"model__precision": "auto", "method": "prototypes", "stages": 1, "train__learning_rate": 0.02}
+    assert main(tiny.arguments("cecplus/demo", tmp_path / "one" / "run", **short)) == 0
+    processes.finish(tiny.arguments("cecplus/demo", tmp_path / "four" / "run", **short), devices=4)
+    assert losses(tmp_path / "four" / "run") == pytest.approx(losses(tmp_path / "one" / "run"), rel=2**-8)
 
 
 def test_sigterm_to_one_process_stops_both_and_one_device_goes_on(tmp_path, capsys):
