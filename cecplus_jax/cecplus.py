@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from cecplus_jax import attention, krrm
 from cecplus_jax.baselines.prototypes import Prototypes, State
 from cecplus_jax.episodes import EpisodeFeed, cache_features, shortfall
-from cecplus_jax.pirl import PirlLoss
+from cecplus_jax.pirl import MODULES, PirlLoss
 from cil_jax.backbones.encoder import Features
 from cil_jax.config import require_choice, require_range
 from cil_jax.data.feeds import PADDING
@@ -101,7 +101,7 @@ class CecPlus(Prototypes):
 def _check(config: ConfigDict, spec: Spec) -> None:
     pirl = config.pirl
     require_choice(config, "krrm.form", krrm.FORMS)
-    require_choice(config, "pirl.module", ("krrm", "attention"))
+    require_choice(config, "pirl.module", MODULES)
     if pirl.module == "attention" and config.krrm.form != "layernorm":
         raise InputError("pirl.module=attention has only the form krrm.form=layernorm")
     require_choice(config, "krrm.knowledge", KNOWLEDGE)

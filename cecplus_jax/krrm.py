@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from cil_jax.catalogue import require_known
+
 Params = dict[str, Array]
 Vectors = Float[Array, "n d"]
 Knowledge = Float[Array, "known d"]
@@ -20,6 +22,7 @@ FORMS = ("paper", "layernorm")
 
 def init(key: PRNGKeyArray, width: int, form: str) -> Params:
     """Weights under which the knowledge adds nothing yet, because a random output map loses accuracy."""
+    require_known("form", form, FORMS)
     query, keys, value = jax.random.normal(key, (3, width, width)) / width**0.5
     zeros = jnp.zeros((width, width))
     params = {"query": query, "key": keys, "output_bias": jnp.zeros(width)}
@@ -43,6 +46,7 @@ def refine(params: Params, vectors: Vectors, knowledge: Knowledge, form: str) ->
     `paper` is `output(vector + weighted)`. `layernorm` is CEC's block, `LayerNorm(vector + output(weighted))`,
     centred for the cosine that follows.
     """
+    require_known("form", form, FORMS)
     # The output map is linear, so it can go onto the knowledge before the attention weights it.
     weighted = relation(params, vectors, knowledge) @ (knowledge @ params["value"] @ params["output"])
     if form == "paper":

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cecplus_jax import attention, krrm
 from cecplus_jax.episodes import Episode
+from cil_jax.catalogue import require_known
 from cil_jax.training.geometry import cosine
 from cil_jax.training.job import Metrics
 from cil_jax.training.sgd import Hyper
@@ -16,6 +17,8 @@ from cil_jax.training.sgd import Hyper
 Scores = Float[Array, "classes n"]
 
 _ABSENT = -1e4
+
+MODULES = ("krrm", "attention")
 
 
 def hard_concepts(
@@ -51,6 +54,9 @@ class PirlLoss:
 
     form: str
     module: str = "krrm"
+
+    def __post_init__(self) -> None:
+        require_known("module", self.module, MODULES)
 
     def __call__(
         self, params: krrm.Params, stats: None, episode: Episode, hyper: Hyper

@@ -3,16 +3,26 @@
 import ast
 import difflib
 import functools
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Collection, Iterable
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from cil_jax.errors import InputError
 
+
+class Origin(NamedTuple):
+    """The code that called `register`. A script has no module name, and a notebook no file."""
+
+    module: str | None
+    file: Path | None
+
+
 _CONFIGS = Path(__file__).parent / "configs"
 _registered: dict[tuple[str, str], Any] = {}
+_origins: dict[tuple[str, str], Origin] = {}
 
 Class = TypeVar("Class")
 
@@ -34,12 +44,20 @@ def register(setting: str, name: str) -> Callable[[Class], Class]:
         >>> @cil_jax.register("cecplus", "mine")
         ... class Mine(Prototypes): ...
     """
+    caller = sys._getframe(1).f_globals
+    spec, file = caller.get("__spec__"), caller.get("__file__")
+    origin = Origin(spec.name if spec else None, Path(file).absolute() if file else None)
 
     def add(method: Class) -> Class:
-        _registered[setting, name] = method
+        _registered[setting, name], _origins[setting, name] = method, origin
         return method
 
     return add
+
+
+def registered_by(setting: str, name: str) -> Origin | None:
+    """Where a method was registered, unless it comes from an entry point."""
+    return _origins.get((setting, name))
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -50,18 +68,29 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; {hint}")
 
 
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    """Refuse a name that is not one of `known`."""
+    if name not in known:
+        raise unknown(kind, str(name), known)
+
+
 def load_setting(name: str) -> Any:
     """The `Benchmark` class of a setting."""
-    return _load("setting", name, {point.name: point for point in _entry_points("cil_jax.settings")})
+    points = {point.name: point for point in _entry_points("cil_jax.settings")}
+    require_known("setting", name, points)
+    return points[name].load()
 
 
 def load_method(setting: str, name: str) -> Any:
     """The `Method` class that is registered as `SETTING.NAME`."""
     if (setting, name) in _registered:
         return _registered[setting, name]
-    points = _entry_points("cil_jax.methods")
     prefix = f"{setting}."
-    return _load("method", name, {p.name.removeprefix(prefix): p for p in points if p.name.startswith(prefix)})
+    points = {p.name.removeprefix(prefix): p for p in _entry_points("cil_jax.methods") if p.name.startswith(prefix)}
+    if name not in points:
+        known = [*points, *(other for own, other in _registered if own == setting)]
+        raise InputError(f"{unknown('method', name, known)} (if a file of yours registers it, add --import FILE)")
+    return points[name].load()
 
 
 def catalogue() -> dict[str, dict[str, str]]:
@@ -83,12 +112,6 @@ def _files(folder: Path) -> dict[str, Path]:
 @functools.cache
 def _entry_points(group: str) -> Iterable[EntryPoint]:
     return entry_points(group=group)
-
-
-def _load(kind: str, name: str, points: dict[str, EntryPoint]) -> Any:
-    if name not in points:
-        raise unknown(kind, name, points)
-    return points[name].load()
 
 
 def _summary(path: Path) -> str:

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from cil_jax.catalogue import require_known
 from cil_jax.rehearsal.heads import Logits
 from cil_jax.rehearsal.losses import Probabilities, Scalar
 from cil_jax.training.geometry import EXACT
+from uahr_jax.losses import FORMS
 
 NO_PARENT = -1
 
@@ -93,6 +95,7 @@ def align(
     is_parent = (members[..., None] & (parents[:, None, None] == jnp.arange(len(old)))).any(0)
     others = members.any(0)[:, None] & old & ~is_parent
     is_rival = others & (jnp.where(others, taught, -1).argmax(1, keepdims=True) == jnp.arange(len(old)))
+    require_known("form", form, FORMS)
     if form == "released":
         is_parent, is_rival = is_parent & (taught < 0.5), is_rival & (taught > 0.5)
     return jnp.clip(taught + margin * is_parent - margin * is_rival, 0, 1)

@@ -6,6 +6,9 @@ from jaxtyping import Array, Int
 from cil_jax.rehearsal.heads import Logits
 from cil_jax.rehearsal.losses import Columns, Probabilities, Scalar, binary_cross_entropy
 
+# Where the paper and its released code differ, a function takes one of these.
+FORMS = ("paper", "released")
+
 
 def classification_loss(logits: Logits, labels: Int[Array, "n"], columns: Columns) -> Scalar:
     """On the new columns (UAHR, Eq. 2). A replayed sample is a negative for all of them."""

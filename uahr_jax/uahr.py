@@ -12,6 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from cil_jax.backbones.encoder import Encoder, Features
+from cil_jax.catalogue import require_known
 from cil_jax.config import require_choice, require_range
 from cil_jax.data.feeds import Batch
 from cil_jax.interfaces import Spec, Stage
@@ -25,9 +26,9 @@ from uahr_jax import hda
 from uahr_jax.baselines.icarl_cnn import IcarlCnn
 from uahr_jax.gre import extension_loss
 from uahr_jax.learner import State
-from uahr_jax.losses import classification_loss, distillation_loss
+from uahr_jax.losses import FORMS, classification_loss, distillation_loss
 
-FORMS = ("paper", "released")
+PARENT_FORMS = (*FORMS, "entropy")
 
 ExtraLoss = Callable[[Outputs, Int[Array, "n"], Any], Scalar]
 """`(outputs, labels, its traced values) -> loss`, pure."""
@@ -38,6 +39,7 @@ def total_loss(outputs: Outputs, labels: Int[Array, "n"], hyper: Hyper, form: st
 
     The released form is iCaRL's loss plus the new classes' mean extension loss, weighted to stay below a tenth of it.
     """
+    require_known("form", form, FORMS)
     columns: Columns = hyper["columns"]
     if form == "paper":
         extension, _ = extension_loss(outputs.features, labels, columns.seen, hyper["sigma"])
@@ -61,6 +63,9 @@ class UahrLoss:
     parent_form: str
     margin_form: str
     extra: tuple[ExtraLoss, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_known("parent form", self.parent_form, PARENT_FORMS)
 
     def __call__(self, params: Any, stats: Any, batch: Batch, hyper: Hyper) -> tuple[Scalar, tuple[Any, Metrics]]:
         outputs, encoder_stats = forward(self.encoder, params, stats["encoder"], batch, hyper)
@@ -95,7 +100,7 @@ class Uahr(IcarlCnn):
     def __init__(self, config: ConfigDict, spec: Spec) -> None:
         for part in ("loss", "margins"):
             require_choice(config, f"uahr.{part}", FORMS)
-        require_choice(config, "uahr.parents", (*FORMS, "entropy"))
+        require_choice(config, "uahr.parents", PARENT_FORMS)
         require_range(config, "uahr.gamma")
         require_range(config, "uahr.sigma", low=1e-3)
         require_range(config, "uahr.margin", "uahr.entropy_threshold", high=1)
@@ -120,7 +125,7 @@ class Uahr(IcarlCnn):
         values = {"gre": options.gre, "sigma": options.sigma}
         # The first phase uses neither of these, so runs that differ in them share it.
         values |= {
-            "gamma": options.gamma * bool(stage.index),
+            "gamma": options.gamma if stage.index and options.loss == "paper" else 0.0,
             "margin": options.margin * options.hda * bool(stage.index),
         }
         hyper: Hyper = {name: np.float32(value) for name, value in values.items()}
