@@ -1,12 +1,16 @@
 """Checked downloads, and finding and reading the files that define benchmarks."""
 
+import functools
 import json
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cil_jax.cache import cache_dir
+from cil_jax import storage
+from cil_jax.cache import cache_dir, report_unusable
 from cil_jax.errors import InputError
 
 
@@ -19,11 +23,28 @@ def download(url: str, sha256: str, name: str, instead: str) -> Path:
     import pooch
 
     target = cache_dir() / "downloads" / name
+    with suppress(OSError):
+        if pooch.file_hash(str(target)) == sha256:
+            return target
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        report_unusable(cache_dir() / "downloads", str(error.strerror))
+        target = Path(_passing_downloads().name, name)
     try:
         pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, progressbar=True)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot download {url}; set {instead} to a local copy. Cause: {error}") from error
     return target
+
+
+@functools.cache
+def _passing_downloads() -> tempfile.TemporaryDirectory[str]:
+    """A folder that lasts as long as the process."""
+    with storage.needing_room("for downloads"):
+        return tempfile.TemporaryDirectory()
 
 
 def read_text(path: Path) -> str:
