@@ -27,6 +27,7 @@ class Sessions:
         require_range(config, "data.draw")
         require_choice(config, "data.evaluate_on", ("test", "held_out"))
         data, dataset = config.data, load_dataset(config)
+        self.sources = {"images": dataset.fingerprint()}
         base, draw, self._split = data.base_classes, data.draw, data.evaluate_on
         if self._split == "held_out":
             dataset, base, draw = splits.held_out(dataset, base), base - _stand_ins(base, data.ways), draw or 0
@@ -43,6 +44,13 @@ class Sessions:
         self.images, self.training_images = self._test.images, self._train.images
         self.fingerprint = dataset.fingerprint(*self._rows)
         self.layout = replace(self.presentation(config), data=dataset.description)
+        self._as_listed = dataset.as_listed or dataset
+
+    @classmethod
+    def begun_in_format_3(cls, config: ConfigDict) -> tuple["Sessions", str]:
+        """The sessions are the same. Their fingerprint knew a published set's files by name alone."""
+        sessions = cls(config)
+        return sessions, sessions._as_listed.fingerprint(*sessions._rows)
 
     @property
     def truth(self) -> Bool[np.ndarray, "n classes"]:

@@ -38,7 +38,8 @@ def held_out(dataset: Dataset, base_classes: int) -> Dataset:
     parts = map(np.concatenate, zip(*(np.split(rows, [-(len(rows) // 5)]) for rows in members), strict=True))
     kept, held = (Split(train.images[rows], train.labels[rows]) for rows in parts)
     description = f"{dataset.description}, scored on held-out images of the base classes"
-    return Dataset(description, dataset.class_names[:base_classes], kept, held)
+    as_listed = dataset.as_listed and held_out(dataset.as_listed, base_classes)
+    return Dataset(description, dataset.class_names[:base_classes], kept, held, as_listed=as_listed)
 
 
 def read(name: str, folder: str | None, train: Split, sessions: list[range], shots: int) -> list[Rows]:

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
-from cil_jax.catalogue import shipped_sweeps
+from cil_jax.catalogue import shipped_configs, shipped_sweeps
 from cil_jax.config import load_config
 from cil_jax.errors import InputError
 from cil_jax.storage import in_bucket, place
 from cil_jax.sweeps import definition
 from cil_jax.sweeps.definition import Sweep
+from cil_jax.user_files import Paths, import_files, listed
 
 if TYPE_CHECKING:
-    from cil_jax.models.model import Model, Paths
+    from cil_jax.models.model import Model
     from cil_jax.report.comparison import Report
 
 DEFAULT_LEARN_CONFIG = "cecplus/folders"
@@ -25,30 +26,39 @@ def run(
     config: str | os.PathLike[str] | ConfigDict,
     workdir: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    overwrite: bool = False,
+    allow_code_change: bool = False,
+    imports: Paths = (),
 ) -> dict[str, Any]:
     """Train and evaluate every stage of an experiment. Calling it again on the same workdir resumes.
 
     Args:
-        config: `CONFIG[:METHOD]` as on the command line, or a config from `load_config`.
+        config: `CONFIG[:METHOD]` as on the command line, a config from `load_config`, or a workdir to go on with.
         workdir: Where checkpoints and results go, on a disk or at `gs://`. Defaults to `runs/CONFIG-METHOD`.
         overrides: Values by dotted key, such as `{"train.epochs": 5}`.
+        overwrite: First remove what an earlier run wrote in the workdir.
+        allow_code_change: Go on even though the code that made the workdir has been edited.
+        imports: Python files to run first, for the methods that they register.
 
     Returns:
         The contents of `results.json`.
 
     Raises:
-        InputError: Before any training, if the config, the data or the workdir cannot be used.
+        InputError: Before any training, if the config, the data or the workdir cannot be used, or the code has changed.
         DivergedError: If a loss or a weight stops being finite.
         Preempted: On SIGTERM or Ctrl-C, once the progress is saved. It is a `KeyboardInterrupt`.
 
     Example:
         >>> cil_jax.run("cecplus/demo", overrides={"seed": 1})["stages"][-1]["accuracy"]
     """
-    config = load_config(config, overrides)
-    from cil_jax.runs.runner import run_experiment
+    import_files(imports)
+    own = _as_workdir(config)
+    config = load_config(_stored_config(own) if own else config, overrides)
+    from cil_jax.runs.runner import Rerun, run_experiment
 
-    default = Path("runs", f"{config.name}-{config.method}".replace("/", "-"))
-    return run_experiment(config, place(workdir or default))
+    default = own or Path("runs", f"{config.name}-{config.method}".replace("/", "-"))
+    return run_experiment(config, place(workdir or default), Rerun(overwrite, allow_code_change))
 
 
 def dry_run(
@@ -56,6 +66,8 @@ def dry_run(
     overrides: Mapping[str, Any] | None = None,
     platform: str | None = None,
     devices: int | None = None,
+    *,
+    imports: Paths = (),
 ) -> dict[str, Any]:
     """Check a config and its data, and lower every step of its first two stages. It trains and writes nothing.
 
@@ -66,7 +78,9 @@ def dry_run(
         `platform`, `devices`, `data`, `stages`, the encoder's `parameters`, and `jobs`, each with its `stage`, `job`,
         `steps`, `batch` and `batch_per_device`.
     """
-    config = load_config(config, overrides)
+    import_files(imports)
+    own = _as_workdir(config)
+    config = load_config(_stored_config(own) if own else config, overrides)
     from cil_jax.runs import dry_run
 
     return dry_run.dry_run(config, platform, devices)
@@ -77,6 +91,10 @@ def sweep(
     workdir: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     base: str | os.PathLike[str] | ConfigDict | None = None,
+    *,
+    overwrite: bool = False,
+    allow_code_change: bool = False,
+    imports: Paths = (),
 ) -> list[dict[str, Any]]:
     """Run many variants of a config, and write their report. Calling it again on the same workdir resumes.
 
@@ -85,27 +103,37 @@ def sweep(
         workdir: Gets a workdir for each run. Defaults to `runs/sweep-NAME`.
         overrides: Values by dotted key, for every run.
         base: A config in place of the sweep's own.
+        overwrite, allow_code_change, imports: As for `run`, for every run.
 
     Returns:
         For each run, its `row`, `variant`, `point` on the grid, `repeat`, `folder` and `results`. One that diverged
         has an `error`, and None for its results.
 
     Raises:
-        InputError: Before any training, if any run's config, data or workdir cannot be used.
+        InputError: Before any training, if any run's config, data or workdir cannot be used, if an override contradicts
+            a variant, or if two rows would be one computation.
 
     Example:
         >>> cil_jax.sweep(cil_jax.Sweep("cecplus/demo", grid={"pirl.top_k": [5, 20]}), "runs/top_k")
     """
+    import_files(imports)
     members = definition.members(definition.load_sweep(sweep, base), overrides or {})
+    from cil_jax.runs.runner import Rerun
     from cil_jax.sweeps.running import run_sweep
 
     name = "" if isinstance(sweep, Sweep) else sweep if sweep in shipped_sweeps() else Path(sweep).stem
     parts = ("sweep", name, members[0].config.name if base or not name else "")
-    return run_sweep(members, place(workdir or Path("runs", "-".join(map(str, filter(None, parts))).replace("/", "-"))))
+    default = Path("runs", "-".join(map(str, filter(None, parts))).replace("/", "-"))
+    return run_sweep(members, place(workdir or default), Rerun(overwrite, allow_code_change))
 
 
 def compare(
-    folders: "Paths", output: str | os.PathLike[str] = "report", baseline: str | None = None, detail: str | bool = True
+    folders: Paths,
+    output: str | os.PathLike[str] = "report",
+    baseline: str | None = None,
+    detail: str | bool = True,
+    *,
+    imports: Paths = (),
 ) -> "Report":
     """Compare runs of one setting, as HTML, Markdown, LaTeX and CSV, with figures as PNG and PDF. This is `cil report`.
 
@@ -114,13 +142,15 @@ def compare(
         output: The folder for the files.
         baseline: The row from which paired differences are taken. The default is the first.
         detail: The row whose model gives the t-SNE, confusion and hierarchy figures. True is the best, False none.
+        imports: Python files that register the method of that model.
 
     Returns:
         The `table`, its `notes`, and the path of the `page`.
     """
     from cil_jax.report import comparison
 
-    if not (given := [folders] if isinstance(folders, str | os.PathLike) else list(folders)):
+    import_files(imports)
+    if not (given := listed(folders)):
         raise InputError("there are no folders to compare")
     return comparison.write([*map(place, given)], place(output), baseline, detail)
 
@@ -144,6 +174,8 @@ def learn(
     folder: str | os.PathLike[str],
     config: str | os.PathLike[str] | ConfigDict | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    imports: Paths = (),
 ) -> dict[str, Any]:
     """Teach a model the classes in a folder, as one more stage. The model is created if it is new.
 
@@ -153,6 +185,7 @@ def learn(
             learned under the same class is passed over.
         config: For a new model. The default is `cecplus/folders`; `uahr/folders` learns labels that grow finer.
         overrides: Values by dotted key.
+        imports: Python files that register the model's method.
 
     Returns:
         `stage` (None if no image was new), the image counts by class of those `learned` and `updated`, how many
@@ -166,27 +199,31 @@ def learn(
         {'cat': 5, 'dog': 7}
     """
     from cil_jax.models import learning
-    from cil_jax.runs.workdir import stored_config
 
+    import_files(imports)
     if in_bucket(path := place(model)):
         raise InputError(f"a bucket cannot be locked, so copy {path} to a disk before learning more")
-    source = config or (stored_config(path) if (path / "config.json").exists() else DEFAULT_LEARN_CONFIG)
+    source = config or (_stored_config(path) if (path / "config.json").exists() else DEFAULT_LEARN_CONFIG)
     return learning.learn(path, Path(folder).expanduser(), load_config(source, overrides))
 
 
-def load_model(model: str | os.PathLike[str]) -> "Model":
+def load_model(model: str | os.PathLike[str], *, imports: Paths = ()) -> "Model":
     """Open a model once for many calls. Its `classes` are the names that it knows, and its `predict(paths)` yields
     what `cil_jax.predict` returns.
+
+    Args:
+        imports: Python files that register the model's method. The model itself names no code to run.
 
     Raises:
         InputError: If the model is missing or damaged, or its pretrained weights have changed.
     """
     from cil_jax.models.model import Model
 
+    import_files(imports)
     return Model.open(place(model))
 
 
-def predict(model: str | os.PathLike[str], paths: "Paths") -> list[dict[str, Any]]:
+def predict(model: str | os.PathLike[str], paths: Paths, *, imports: Paths = ()) -> list[dict[str, Any]]:
     """Label image files, and the images in and below folders.
 
     Returns:
@@ -197,10 +234,10 @@ def predict(model: str | os.PathLike[str], paths: "Paths") -> list[dict[str, Any
         >>> cil_jax.predict("pets", "new.jpg")[0]["labels"]
         ['dog']
     """
-    return list(load_model(model).predict(paths))
+    return list(load_model(model, imports=imports).predict(paths))
 
 
-def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> None:
+def export(model: str | os.PathLike[str], output: str | os.PathLike[str], *, imports: Paths = ()) -> None:
     """Write a model as one file for `jax.export.deserialize`, with its weights, preprocessing and class names.
 
     The function takes uint8 RGB images, [batch, height, width, 3] of any sizes. It returns `labels` (bool) and
@@ -208,4 +245,20 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Non
     """
     from cil_jax.models import exporting
 
-    exporting.export(load_model(model), place(output))
+    exporting.export(load_model(model, imports=imports), place(output))
+
+
+def _as_workdir(config: str | os.PathLike[str] | ConfigDict) -> Path | None:
+    """The folder that is given in place of a config, if one is."""
+    if isinstance(config, ConfigDict) or os.fspath(config) in shipped_configs() or not (path := place(config)).is_dir():
+        return None
+    if not (path / "config.json").exists():
+        hint = "repeat its `cil sweep` command" if (path / "sweep.json").exists() else "it has no config.json"
+        raise InputError(f"the folder {path} is not the workdir of one run; {hint}")
+    return path
+
+
+def _stored_config(workdir: Path) -> ConfigDict:
+    from cil_jax.runs.workdir import stored_config
+
+    return stored_config(workdir)

@@ -9,7 +9,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cil_jax.catalogue import shipped_configs, unknown
+from cil_jax import config_reads, user_files
+from cil_jax.catalogue import require_known, shipped_configs, unknown
 from cil_jax.errors import InputError
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -25,6 +26,7 @@ _OPTIONAL: dict[str, type] = {
 _OPTIONAL |= dict.fromkeys(("data.dir", "data.splits", "data.hierarchy", "model.pretrained"), str)
 
 
+@config_reads.unnoticed()
 def load_config(source: str | os.PathLike[str] | ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """Load a config and lock it, so that a mistyped key is an error.
 
@@ -49,10 +51,11 @@ def call_in_file(name: str, kind: str, shipped: Mapping[str, Path]) -> Any:
     path = shipped.get(name, Path(name).expanduser())
     if not path.is_file():
         raise InputError(f"no {kind} file {path}") if name.endswith(".py") else unknown(kind, name, shipped)
-    try:
-        return runpy.run_path(str(path))[f"get_{kind}"]()
-    except Exception as error:  # The file is the user's code, and can fail in any way.
-        raise InputError(f"{path}: get_{kind}() gave no {kind}: {error!r}") from error
+    with user_files.located_errors(path):
+        names = runpy.run_path(str(path)) if name in shipped else user_files.run_file(path)
+        if f"get_{kind}" not in names:
+            raise InputError(f"it has no get_{kind}()")
+        return names[f"get_{kind}"]()
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -77,10 +80,10 @@ def require_range(config: ConfigDict, *keys: str, low: float = 0, high: float | 
 
 def require_choice(config: ConfigDict, key: str, choices: Collection[str]) -> None:
     """Refuse a value that is not one of `choices`."""
-    if (value := _value(config, key)) not in choices:
-        raise unknown(key, str(value), choices)
+    require_known(key, _value(config, key), choices)
 
 
+@config_reads.unnoticed()
 def _value(config: ConfigDict, key: str) -> Any:
     try:
         return config[key]

@@ -109,6 +109,7 @@ class Benchmark(Protocol):
         truth: Every label of each evaluation image.
         training_images: What the rows of a replay memory index.
         fingerprint: A hash of the data and its splits.
+        sources: Hashes of the `images` and of any `hierarchy`. No draw or class order changes them.
     """
 
     spec: Spec
@@ -117,9 +118,14 @@ class Benchmark(Protocol):
     truth: Bool[np.ndarray, "n classes"]
     training_images: HostImages
     fingerprint: str
+    sources: dict[str, str]
     layout: Layout
 
     def __init__(self, config: ConfigDict) -> None: ...
+
+    @classmethod
+    def begun_in_format_3(cls, config: ConfigDict) -> tuple["Benchmark", str]:
+        """The benchmark with the classes and order that it had up to checkpoint format 3, and its fingerprint then."""
 
     @staticmethod
     def presentation(config: ConfigDict) -> Layout:

@@ -7,7 +7,8 @@ import json
 import sys
 from pathlib import Path
 
-from cil_jax.report.collecting import Run, collect
+from cil_jax.report.collecting import collect
+from cil_jax.report.stored_run import Run
 
 
 def scores(run: Run) -> str:
@@ -20,7 +21,7 @@ def scores(run: Run) -> str:
 
 
 if __name__ == "__main__":
-    rows = collect([Path(sys.argv[1])])
+    rows = [row for row in collect([Path(sys.argv[1])]) if row.runs]
     environment = json.loads((rows[0].first.folder / "results.json").read_text())["environment"]
     lines = (f" {json.dumps(row.name)}: [\n  " + ",\n  ".join(map(scores, row.runs.values())) + "]" for row in rows)
     text = f'{{"environment": {json.dumps(environment)}, "rows": {{\n' + ",\n".join(lines) + "}}\n"

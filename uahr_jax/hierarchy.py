@@ -1,5 +1,7 @@
 """The true hierarchy and the order in which its classes arrive. Only the benchmark sees these, never a method."""
 
+import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,6 +64,13 @@ class Hierarchy:
             raise InputError(f"{source}: superclass {clashes[0]!r} is also a class of the data set")
         return hierarchy
 
+    def in_standard_order(self, known: Sequence[str]) -> "Hierarchy":
+        """The same forest whatever order it was listed in: families by name, and the parentless as in `known`."""
+        families: dict[str, list[str]] = {}
+        for parent, child in sorted((parent, child) for child, parent in self.parents.items() if parent is not None):
+            families.setdefault(parent, []).append(child)
+        return Hierarchy.build(families, None, known, "the hierarchy")
+
     def ancestors(self, name: str) -> list[str]:
         """The class's parent, that class's parent, and so on."""
         found: list[str] = []
@@ -86,22 +95,45 @@ class Hierarchy:
                 raise InputError(f"{source}: {name!r} must come in a later phase than its parent {parent!r}")
 
 
-def load(data: ConfigDict, dataset: Dataset) -> tuple[Hierarchy, Order]:
-    """The hierarchy and class order of `config.data`. A hierarchy that comes without orders has one drawn."""
+def load(data: ConfigDict, dataset: Dataset, as_written: bool = False) -> tuple[Hierarchy, Order]:
+    """The hierarchy and class order of `config.data`. A hierarchy that comes without orders has one drawn.
+
+    Args:
+        as_written: Draw from the file's own order of names, and let it leave classes out.
+    """
+    own = Path(data.splits or Path(data.dir or "", "hierarchy.json")).expanduser()
     if data.hierarchy is not None:
-        hierarchy = _read_hierarchy(Path(data.hierarchy).expanduser(), dataset)
-        return hierarchy, draw_order(hierarchy, data.order, data.get("phase_size", _PHASE_SIZE))
-    if data.splits is None and dataset.families:
+        path, phase_size = Path(data.hierarchy).expanduser(), data.get("phase_size", _PHASE_SIZE)
+    elif data.splits is None and dataset.families:
         hierarchy = Hierarchy.build(dataset.families, None, dataset.class_names, data.name)
         return hierarchy, draw_order(hierarchy, data.order, _DEMO_PHASE_SIZE)
-    own = Path(data.splits or Path(data.dir or "", "hierarchy.json")).expanduser()
-    if data.name == "folders" and not own.is_dir():
-        hierarchy = _read_hierarchy(own, dataset)
-        return hierarchy, draw_order(hierarchy, data.order, data.get("phase_size", _DEMO_PHASE_SIZE))
+    elif data.name == "folders" and not own.is_dir():
+        path, phase_size = own, data.get("phase_size", _DEMO_PHASE_SIZE)
+    else:
+        return _load_with_order(data, dataset, as_written)
+    hierarchy = _read_own_hierarchy(path, dataset, as_written)
+    return hierarchy, draw_order(hierarchy, data.order, phase_size)
+
+
+def _load_with_order(data: ConfigDict, dataset: Dataset, as_written: bool) -> tuple[Hierarchy, Order]:
     stem = "imagenet_hierarchy_wnids" if data.name in IMAGENETS else f"{data.name}_hierarchy"
-    hierarchy = _read_hierarchy(split_files.iirc(data.splits, f"iirc_{stem}.json"), dataset)
+    path = split_files.iirc(data.splits, f"iirc_{stem}.json")
+    # A published split follows its file's order, and IIRC's ImageNet leaves two classes out.
+    own = data.name == "folders"
+    hierarchy = _read_own_hierarchy(path, dataset, as_written) if own else _read_hierarchy(path, dataset)
     order_file = split_files.iirc(data.splits, f"iirc_{data.name}_task_configurations.json")
     return hierarchy, _read_order(order_file, data.order, hierarchy)
+
+
+def _read_own_hierarchy(path: Path, dataset: Dataset, as_written: bool) -> Hierarchy:
+    hierarchy = _read_hierarchy(path, dataset)
+    if missing := [name for name in dataset.class_names if name not in hierarchy.parents]:
+        others = f" and {len(missing) - 1} more" * (len(missing) > 1)
+        problem = f"{path} leaves out the class {missing[0]!r}{others}"
+        if not as_written:
+            raise InputError(f"{problem}; list every class under a superclass or in other_sub_classes")
+        print(f"{problem}. This workdir was begun that way, and goes on so", file=sys.stderr)
+    return hierarchy if as_written else hierarchy.in_standard_order(dataset.class_names)
 
 
 def _read_hierarchy(path: Path, dataset: Dataset) -> Hierarchy:
@@ -150,4 +182,6 @@ def _name_lists(value: Any, source: str) -> dict[str, list[str]]:
     for key, names in value.items():
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise InputError(f"{source}: {key!r} must be a list of class names")
+    if repeated := [name for name, count in Counter(map(class_name, value)).items() if count > 1]:
+        raise InputError(f"{source} lists {repeated[0]!r} twice")
     return {class_name(key): list(map(class_name, names)) for key, names in value.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
+from cil_jax import checksums
 from cil_jax.catalogue import load_method
 from cil_jax.config import require_choice, require_range
 from cil_jax.data.dataset import HostImages
@@ -30,7 +31,7 @@ class Phases:
     takes for each column's parent (-1 for none), which is scored against the true hierarchy.
     """
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, as_written: bool = False) -> None:
         require_range(config, "data.order")
         require_range(config, "data.class_size", low=1)
         require_range(config, "memory.per_class", high=10_000)
@@ -39,7 +40,8 @@ class Phases:
             require_range(config, "data.phase_size", low=1)
         require_choice(config, "data.evaluate_on", ("test", "posttask_valid"))
         data, dataset = config.data, load_dataset(config)
-        self._hierarchy, self._order = hierarchy.load(data, dataset)
+        self._hierarchy, self._order = hierarchy.load(data, dataset, as_written)
+        self.sources = {"images": dataset.fingerprint(), "hierarchy": checksums.of_json(self._hierarchy.parents)}
         self._splits = Splits(
             self._hierarchy, dataset.class_names, dataset.train.labels, dataset.test.labels, data.validation_share
         )
@@ -69,11 +71,18 @@ class Phases:
 
         base, most_new = len(self._order[0]), max(map(len, self._order[1:]), default=1)
         self.spec = Spec(len(sizes), len(self._order), base, most_new, int(sizes[:base].min()))
-        self.fingerprint = dataset.fingerprint(*(array for phase in self._train for array in phase))
+        self.fingerprint = dataset.fingerprint(*chain(*self._train))
+        self._as_listed = dataset.as_listed or dataset
         note = "" if self._split == "test" else ", scored on post-task validation"
         self.layout = replace(self.presentation(config), data=f"{dataset.description}, class order {data.order}{note}")
 
     presentation = staticmethod(presentation.layout)
+
+    @classmethod
+    def begun_in_format_3(cls, config: ConfigDict) -> tuple["Phases", str]:
+        """A drawn order then followed the order of the hierarchy file, and a class that it left out was dropped."""
+        phases = cls(config, as_written=True)
+        return phases, phases._as_listed.fingerprint(*chain(*phases._train))
 
     @staticmethod
     def decide(scores: Float[Array, "n classes"]) -> tuple[Bool[Array, "n classes"], Float[Array, "n classes"]]:

@@ -12,6 +12,7 @@ from cil_jax.cli import output
 from cil_jax.errors import DivergedError, InputError, Preempted
 
 _OVERRIDE = "--config."
+_PASSED_ON = ("overwrite", "allow_code_change", "imports")
 _HOSTS = "Slurm, Open MPI and GKE need none of these."
 
 
@@ -22,23 +23,28 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    again = "the same command"
     try:
         words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = _parser().parse_args(words)
         if overrides and arguments.command not in ("run", "sweep", "learn"):
             raise InputError(f"`cil {arguments.command}` takes no {_OVERRIDE}KEY")
+        again += " without --overwrite" * getattr(arguments, "overwrite", False)
         return _dispatch(arguments, overrides)
     except BrokenPipeError:  # Whatever read our output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, DivergedError, OSError) as error:
+    except (InputError, DivergedError) as error:
         output.complain(str(error))
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        output.complain(f"cannot use {error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
     except Preempted as stop:
-        output.complain("stopped and saved; the same command goes on from here")
+        output.complain(f"stopped and saved; {again} goes on from here")
         return 128 + stop.args[0]
     except KeyboardInterrupt:
-        output.complain("interrupted; the same command goes on from what was saved")
+        output.complain(f"interrupted; {again} goes on from what was saved")
         return 130
 
 
@@ -51,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=epilog if overridden else None)
 
     run = command("run", "train and evaluate every stage; a rerun resumes", overridden=True)
-    run.add_argument("config", metavar="CONFIG[:METHOD]", help="a name from `cil list`, or a config file")
+    run.add_argument("config", metavar="CONFIG[:METHOD]", help="a name from `cil list`, a config file, or a workdir")
     run.add_argument("--workdir", metavar="DIR", help="for checkpoints and results (default: runs/CONFIG-METHOD)")
     run.add_argument(
         "--dry-run", action="store_true", help="check the config and data and lower each step; no training"
@@ -62,6 +68,10 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("sweep", metavar="SWEEP", help="a name from `cil list`, or a sweep file")
     sweep.add_argument("--workdir", metavar="DIR", help="gets a workdir for each run (default: runs/sweep-SWEEP)")
     sweep.add_argument("--base", metavar="CONFIG[:METHOD]", help="a config in place of the sweep's own")
+    for one in (run, sweep):
+        rerun = one.add_mutually_exclusive_group()
+        rerun.add_argument("--overwrite", action="store_true", help="first remove what an earlier run wrote there")
+        rerun.add_argument("--allow-code-change", action="store_true", help="resume although the code was edited")
     for hosts in (one.add_argument_group("several hosts", _HOSTS) for one in (run, sweep)):
         hosts.add_argument("--distributed", action="store_true", help="let JAX look for the cluster, as on a TPU VM")
         hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
@@ -84,32 +94,38 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
     predict.add_argument("--json", action="store_true", help="a line of JSON for each image, in place of the table")
     export.add_argument("output", metavar="OUT", help="the file to write")
+    for one in (run, sweep, report, learn, predict, export):
+        summary = "a Python file that registers a method; may be repeated"
+        one.add_argument("--import", dest="imports", metavar="FILE", action="append", default=[], help=summary)
     command("list", "configs, methods and sweeps, a line each")
     return parser
 
 
 def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
+    # The functions take these by the same names.
+    options = {name: value for name, value in vars(arguments).items() if name in _PASSED_ON}
     match arguments.command:
         case "run" if arguments.dry_run:
-            output.dry_run(cil_jax.dry_run(arguments.config, overrides, arguments.platform, arguments.devices))
+            target = arguments.platform, arguments.devices
+            output.dry_run(cil_jax.dry_run(arguments.config, overrides, *target, imports=arguments.imports))
         case "run":
             if (arguments.platform, arguments.devices) != (None, None):
                 raise InputError("--platform and --devices are for --dry-run; a run uses the devices that it finds")
             _connect(arguments)
-            cil_jax.run(arguments.config, arguments.workdir, overrides)
+            cil_jax.run(arguments.config, arguments.workdir, overrides, **options)
         case "sweep":
             _connect(arguments)
-            runs = cil_jax.sweep(arguments.sweep, arguments.workdir, overrides, arguments.base)
+            runs = cil_jax.sweep(arguments.sweep, arguments.workdir, overrides, arguments.base, **options)
             return int(any(run["error"] for run in runs))
         case "report":
-            cil_jax.compare(arguments.folders, arguments.out, arguments.baseline, arguments.detail).show()
+            cil_jax.compare(arguments.folders, arguments.out, arguments.baseline, arguments.detail, **options).show()
         case "learn":
-            output.learned(cil_jax.learn(arguments.model, arguments.folder, arguments.config, overrides))
+            output.learned(cil_jax.learn(arguments.model, arguments.folder, arguments.config, overrides, **options))
         case "predict":
-            model = cil_jax.load_model(arguments.model)
+            model = cil_jax.load_model(arguments.model, **options)
             return 2 if output.predictions(model.predict(arguments.paths), model.classes, arguments.json) else 0
         case "export":
-            cil_jax.export(arguments.model, arguments.output)
+            cil_jax.export(arguments.model, arguments.output, **options)
         case _:
             output.catalogue(cil_jax.catalogue())
     return 0

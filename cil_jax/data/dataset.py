@@ -24,12 +24,14 @@ class Encoded:
         digest: A hash that stands for the images in fingerprints.
         fetch: From a key to the image's file or bytes.
         features: A frozen encoder's, where they are known already.
+        sizes: Each image's length in bytes, where it has no file of its own to ask.
     """
 
     keys: np.ndarray
     digest: bytes = b""
     fetch: Callable[[Any], Path | bytes] = Path
     features: np.ndarray | None = None
+    sizes: np.ndarray | None = None
 
     @classmethod
     def of_paths(cls, paths: Sequence[Path | str], digest: bytes = b"") -> "Encoded":
@@ -41,7 +43,8 @@ class Encoded:
 
     def __getitem__(self, rows: Int[np.ndarray, "n"]) -> "Encoded":
         digest = hashlib.sha256(self.digest + rows.astype("<i8").tobytes()).digest()
-        return Encoded(self.keys[rows], digest, self.fetch, None if self.features is None else self.features[rows])
+        features, sizes = (None if known is None else known[rows] for known in (self.features, self.sizes))
+        return Encoded(self.keys[rows], digest, self.fetch, features, sizes)
 
 
 HostImages = np.ndarray | Encoded
@@ -71,7 +74,7 @@ class Split:
 
     @classmethod
     def of_files(cls, paths: Sequence[Path | str], classes: Sequence[Any], class_names: Sequence[Any]) -> "Split":
-        """Files of a published set, whose names stand for their contents, with each one's class."""
+        """Files of a published set, with each one's class. The digest is of their names: `contents` adds the rest."""
         names, columns = [os.path.basename(path) for path in paths], {name: at for at, name in enumerate(class_names)}  # noqa: PTH119
         images = Encoded.of_paths(paths, hashlib.sha256("\0".join(names).encode(errors="replace")).digest())
         return cls(images, np.array([columns[name] for name in classes], np.int32), names)
@@ -85,6 +88,7 @@ class Dataset:
         description: One line for reports, with the data's credit.
         class_names: The name of each label.
         families: Superclasses that the source itself defines, with their classes.
+        as_listed: The set before its files' contents were looked at, which is how checkpoint format 3 knew it.
     """
 
     description: str
@@ -92,6 +96,7 @@ class Dataset:
     train: Split
     test: Split
     families: dict[str, list[str]] | None = None
+    as_listed: "Dataset | None" = None
 
     def fingerprint(self, *selections: np.ndarray) -> str:
         """A hash of the images, their labels and a benchmark's choices among them."""

@@ -45,6 +45,15 @@ def search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple
             yield from search(path, above | {real})
         elif is_picture(path):
             yield path, None
+        elif broken := _broken_link(path):
+            yield path, broken
+
+
+def _broken_link(path: Path) -> InputError | None:
+    """It may stand for a folder of images, so it cannot be passed over."""
+    if path.is_symlink() and not path.exists():
+        return InputError(f"the link {path} leads nowhere, or back to itself; mend or remove it")
+    return None
 
 
 def scan(folder: Path, model: Path | None = None) -> dict[str, list[Path]]:
@@ -52,6 +61,8 @@ def scan(folder: Path, model: Path | None = None) -> dict[str, list[Path]]:
     classes: dict[str, list[Path]] = {}
     loose = []
     for path in entries(folder):
+        if error := _broken_link(path):
+            raise error
         if not path.is_dir():
             loose += [path] * is_picture(path)
             continue

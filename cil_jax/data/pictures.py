@@ -1,5 +1,6 @@
 """Image files as people have them: telling them from other files, and decoding them."""
 
+import errno
 import io
 import re
 from pathlib import Path
@@ -16,6 +17,8 @@ _UNMISTAKABLE = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP")
 _FORMATS = (*_UNMISTAKABLE, "TIFF", "PPM")
 # HEIC and JPEG XL are here so that such a photo is reported as unreadable, and not passed over like a note.
 _SUFFIXES = re.compile(r"\.(jpe?g|jpe|jfif|png|webp|gif|avif|bmp|tiff?|p[pgb]m|hei[cf]|jxl)", re.IGNORECASE)
+# A file that cannot be opened may be a picture, so it is reported and not passed over.
+_UNREADABLE = (errno.EACCES, errno.EPERM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
 
 # Pillow's own limit is below a phone's 200 megapixels. It can only be raised for the whole process.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -29,10 +32,10 @@ def is_picture(path: Path) -> bool:
         return False
     try:
         Image.open(path, formats=_UNMISTAKABLE).close()
-    except (Image.DecompressionBombError, PermissionError):
+    except Image.DecompressionBombError:
         return True
-    except Exception:  # Each format's parser raises its own kinds.
-        return False
+    except Exception as error:  # Each format's parser raises its own kinds.
+        return getattr(error, "errno", None) in _UNREADABLE
     return True
 
 

@@ -1,12 +1,13 @@
 """Choosing a data source from the config."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from cil_jax import storage
 from cil_jax.config import require_choice, require_range
-from cil_jax.data import cifar, cub, folders, glyphs, imagenet, mini_imagenet, tfds
+from cil_jax.data import cifar, contents, cub, folders, glyphs, imagenet, mini_imagenet, tfds
 from cil_jax.data.dataset import Dataset
 from cil_jax.errors import InputError
 from cil_jax.sharing import shared
@@ -34,7 +35,15 @@ _glyphs = shared(glyphs.generate)
 
 @shared
 def _read(name: str, source: str, place: str | None, splits: str | None) -> Dataset:
-    folder = None if place is None else storage.place(place) if storage.in_bucket(place) else Path(place).expanduser()
+    listed = _list(name, source, place, splits)
+    if name == "cifar100":  # Its pixels are in memory, and all of them are hashed.
+        return listed
+    checked = contents.without_training_images(listed) if name == "folders" else contents.sampled(listed)
+    return replace(checked, as_listed=listed)
+
+
+def _list(name: str, source: str, place: str | None, splits: str | None) -> Dataset:
+    folder = None if place is None else storage.place(place)
     if source == "tfds":
         return _from_tfds(name, folder, splits)
     if place and storage.in_bucket(place):

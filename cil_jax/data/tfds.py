@@ -79,8 +79,8 @@ def _index(builder: Any, split: str, name_key: str, folders: dict[int, str]) -> 
         for record, example in enumerate(source.__getitems__(range(first, min(first + _CHUNK, size))), first):
             path, label = Path(example[name_key].decode()), int(example["label"])
             folders[label] = path.parent.name
-            entries.append((label, path.name, record))
-    labels, names, records = zip(*sorted(entries), strict=True)
+            entries.append((label, path.name, record, len(example["image"])))
+    labels, names, records, sizes = zip(*sorted(entries), strict=True)
     lock = threading.Lock()
 
     def fetch(record: int) -> bytes:
@@ -89,4 +89,4 @@ def _index(builder: Any, split: str, name_key: str, folders: dict[int, str]) -> 
 
     named = Split.of_files(names, labels, range(builder.info.features["label"].num_classes))
     assert isinstance(named.images, Encoded)
-    return replace(named, images=replace(named.images, keys=np.array(records), fetch=fetch))
+    return replace(named, images=replace(named.images, keys=np.array(records), fetch=fetch, sizes=np.array(sizes)))

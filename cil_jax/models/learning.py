@@ -1,5 +1,6 @@
 """Adding a stage to a model, from class folders."""
 
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cil_jax.backbones.encoder import Encoder
-from cil_jax.catalogue import load_method, load_setting
+from cil_jax.catalogue import load_method
 from cil_jax.config import require_range
 from cil_jax.data import folders
 from cil_jax.data.dataset import Encoded
@@ -18,7 +19,8 @@ from cil_jax.errors import InputError
 from cil_jax.interfaces import Method, Spec, Stage
 from cil_jax.models import exemplars
 from cil_jax.models.model import Model
-from cil_jax.runs import workdir
+from cil_jax.provenance import history, sources
+from cil_jax.runs import checkpoints, manifest, migrations, workdir
 from cil_jax.training import loop, mesh
 from cil_jax.training.job import drive, stage_keys
 
@@ -41,16 +43,20 @@ def learn(folder: Path, source: Path, config: ConfigDict) -> dict[str, Any]:
         # The method checks its config, before a model is made with it.
         load_method(config.setting, config.method)(config, _spec(None, [len(paths) for paths in classes.values()]))
     encoder = Encoder.from_config(config)
-    workdir.check_weights(folder, workdir.manifest(folder), encoder)
+    manifest.check_weights(folder, manifest.read(folder), encoder)
     names = np.array([name for name, paths in classes.items() for _ in paths], object)
     paths = [path for paths in classes.values() for path in paths]
     hashes = np.frombuffer(b"".join(folders.content_hash(*pair)[:8] for pair in zip(names, paths, strict=True)), "<u8")
     images = exemplars.checked(encoder, Encoded.of_paths(paths))
 
-    with workdir.claim(folder, config, encoder, wait=True):
-        if not workdir.stages(folder).numbers() and "data" in workdir.manifest(folder):
+    with workdir.lock(folder, wait=True):
+        # Another call may have made the model while this one read its images.
+        workdir.check_config(folder, config)
+        manifest.check_weights(folder, stored := manifest.read(folder), encoder)
+        if not (finished := checkpoints.stages(folder).numbers()) and "data" in stored:
             raise InputError(f"the run in {folder} has not finished its first stage; resume it with `cil run`")
-        model = Model.open(folder) if workdir.stages(folder).numbers() else None
+        workdir.record(folder, config, encoder)
+        model = Model.open(folder) if finished else None
         known_hashes = model.kept["hashes"] if model and model.kept else hashes[:0]
         fresh = np.flatnonzero(~np.isin(hashes, known_hashes))
         report = {"repeated": len(paths) - len(fresh)}
@@ -88,7 +94,8 @@ def _add_stage(
     state = drive(method.learn(mesh.replicate(state), stage, method_key), jobs_key, loop.complete)
 
     kept = {"hashes": hashes} | _memory(method.encoder, state, images)
-    workdir.stages(folder).save(index, state, kept, learned={"classes": classes, "spec": asdict(spec)})
+    learned = {"classes": classes, "spec": asdict(spec)}
+    checkpoints.stages(folder).save(index, state, kept, learned=learned, code=_code_history(folder, config, index))
     parents = np.asarray(state.parents) if getattr(state, "parents", None) is not None else np.full(len(classes), -1)
     return {
         "stage": index,
@@ -97,6 +104,16 @@ def _add_stage(
         "parents": {name: classes[parent] for name, parent in zip(classes, parents, strict=False) if parent >= 0},
         "classes": classes,
     }
+
+
+def _code_history(folder: Path, config: ConfigDict, stage: int) -> history.History:
+    """A model outlives the code that began it, and its earlier images may be gone. So a change is said, not refused."""
+    notes = checkpoints.stages(folder).newest_notes()
+    earlier = migrations.code_history(notes.get("results", notes)) if notes else []
+    code = sources.code_of(config.setting, config.method)
+    if notice := history.check(folder, earlier, code, allow_change=True):
+        print(notice, file=sys.stderr)
+    return history.extended(earlier, code, stage)
 
 
 def _spec(model: Model | None, sizes: list[int]) -> Spec:
@@ -127,8 +144,8 @@ def _exemplars(folder: Path, model: Model) -> np.ndarray:
     if model.kept is not None:
         return model.kept["exemplars"]
     # A benchmark's memory is row numbers, so its data set must be at hand this once.
-    benchmark = load_setting(model.config.setting)(model.config)
-    if benchmark.fingerprint != workdir.manifest(folder)["data"]:
+    benchmark, difference = manifest.load_benchmark(model.config, manifest.read(folder))
+    if difference:
         raise InputError(f"the run in {folder} took its exemplars from other images than data.dir holds now")
     return _memory(model.method.encoder, model.state, benchmark.training_images)["exemplars"]
 

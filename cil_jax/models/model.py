@@ -19,11 +19,9 @@ from cil_jax.data import folders
 from cil_jax.data.dataset import Encoded
 from cil_jax.errors import InputError
 from cil_jax.interfaces import Method, Spec
-from cil_jax.runs import workdir
-from cil_jax.runs.checkpoints import restore
+from cil_jax.runs import checkpoints, manifest, workdir
 from cil_jax.training import mesh
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+from cil_jax.user_files import Paths, listed
 
 _CHUNK = 64
 
@@ -50,25 +48,26 @@ class Model:
     def open(cls, folder: Path) -> "Model":
         """Read a model. Only arrays and JSON are read, so no code in it can run."""
         mesh.prepare()
-        config, stages = workdir.stored_config(folder), workdir.stages(folder)
+        config, stages = workdir.stored_config(folder), checkpoints.stages(folder)
         if not (numbers := stages.numbers()):
             raise InputError(f"the model {folder} has no finished stage")
-        saved, manifest = stages.read(numbers[-1]), workdir.manifest(folder)
+        saved, stored = stages.read(numbers[-1]), manifest.read(folder)
         try:
             if learned := saved.notes.get("learned"):
                 names, spec = learned["classes"], Spec(**learned["spec"])
             else:
                 first, last = (saved.notes["results"]["stages"][at]["classes"] for at in (0, -1))
-                names = manifest["classes"][:last]
-                spec = Spec(len(manifest["classes"]), saved.number + 1, first, 1, 2**31 - 1, open_ended=True)
+                names = stored["classes"][:last]
+                spec = Spec(len(stored["classes"]), saved.number + 1, first, 1, 2**31 - 1, open_ended=True)
             method = load_method(config.setting, config.method)(config, spec)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"the model {folder} is damaged: its config or manifest gave {error!r}") from error
-        workdir.check_weights(folder, manifest, method.encoder)
+        manifest.check_weights(folder, stored, method.encoder)
         kept = {
             name: saved.tree.pop(f"kept.{name}") for name in ("hashes", "exemplars") if f"kept.{name}" in saved.tree
         }
-        state = restore(stages.folder / str(saved.number), saved.tree, jax.eval_shape(method.init, jax.random.key(0)))
+        like = jax.eval_shape(method.init, jax.random.key(0))
+        state = checkpoints.restore(stages.folder / str(saved.number), saved.tree, like)
         return cls(config, method, spec, state, tuple(names), saved.number + 1, kept if learned else None)
 
     def decide(self, state: Any, features: Features) -> tuple[Array, Array]:
@@ -81,7 +80,7 @@ class Model:
         Yields:
             `{"path", "labels", "scores"}` with a probability for each label, or `{"path", "error"}`.
         """
-        found = list(_expand([paths] if isinstance(paths, str | os.PathLike) else paths))
+        found = list(_expand(listed(paths)))
         features = self._embedder.each(Encoded.of_paths([path for path, error in found if not error]))
         results = ((path, error or next(features)) for path, error in found)
         while chunk := list(islice(results, _CHUNK)):

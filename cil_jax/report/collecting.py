@@ -1,28 +1,18 @@
 """Finding runs, and grouping those that repeat one another."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from ml_collections import ConfigDict
+from typing import Any
 
 from cil_jax import storage
 from cil_jax.data.files import read_json
 from cil_jax.errors import InputError
+from cil_jax.provenance.history import listing
+from cil_jax.report import differences
+from cil_jax.report.stored_run import Run
 from cil_jax.runs import workdir
-
-_REPEATED = ("seed", "data.draw", "data.order")
-
-
-class Run(NamedTuple):
-    """A workdir with at least one finished stage."""
-
-    folder: Path
-    config: ConfigDict
-    stages: list[dict[str, Any]]
 
 
 @dataclass
@@ -32,7 +22,8 @@ class Row:
     Attributes:
         runs: By those values, so that two rows can be paired.
         sweep, variant, point: Where a sweep has the row: its folder, its variant's name, and its place on the grid.
-        missing: For each of a sweep's runs that has no scores, why.
+        missing: For each run that was given and has no scores here, why.
+        notes: What else a reader must know, such as why the row is apart from one of the same name.
     """
 
     name: str
@@ -41,6 +32,7 @@ class Row:
     variant: str = ""
     point: dict[str, Any] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def first(self) -> Run:
@@ -59,78 +51,127 @@ class Row:
 
 
 def collect(folders: Sequence[Path]) -> list[Row]:
-    """The rows of runs, of sweeps, and of folders that hold either. Their names are distinct."""
-    rows: dict[Any, Row] = {}
-    for folder in dict.fromkeys(found for given in folders for found in _search(given)):
+    """The rows of runs, of sweeps, and of folders that hold either. Their names are distinct.
+
+    Every run is in a row's `runs` or, with the reason, in a row's `missing`.
+    """
+    alike: dict[Any, list[Row]] = defaultdict(list)
+    found = dict.fromkeys(path for given in folders for path in _search(given))
+    for folder in found:
         if (index := folder / workdir.SWEEP_INDEX).exists():
-            _add_sweep(rows, index)
-            continue
-        run = _read(folder)
-        row = rows.setdefault(json.dumps(_settings(run), sort_keys=True), Row(f"{run.config.name}:{run.config.method}"))
-        earlier = row.runs.setdefault(_repeat(run), run)
-        row.runs[_repeat(run)] = max(earlier, run, key=lambda one: len(one.stages))
-    if not any(row.runs for row in rows.values()):
+            _add_sweep(alike, index)
+        elif (folder / "results.json").exists():
+            run = Run.read(folder)
+            _place(alike[str(sorted(run.settings.items()))], run, Row(f"{run.config.name}:{run.config.method}"))
+        else:
+            alike[folder].append(Row(folder.name, missing=[f"{folder}: no stage has finished"]))
+    for folder in dict.fromkeys(path for given in folders for path in _workdirs(given, depth=2)):
+        if folder not in found:
+            alike[folder].append(Row(folder.name, missing=[f"{folder}: it is too far down; give its folder too"]))
+    rows = [row for group in alike.values() for row in group]
+    if not (scored := [row for row in rows if row.runs]):
         raise InputError(f"no run in {folders[0]} has finished a stage")
-    return _told_apart([*rows.values()])
+    _tell_apart(scored)
+    for row in scored:
+        row.notes += _caveats(row)
+    return rows
 
 
 def _search(folder: Path) -> list[Path]:
-    def has_results(path: Path) -> bool:
-        return (path / workdir.SWEEP_INDEX).exists() or (path / "results.json").exists()
-
+    """The folder if it is a run or a sweep, and else those in it."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    if found := [folder] if has_results(folder) else [path for path in storage.entries(folder) if has_results(path)]:
-        return found
-    raise InputError(f"there is no results.json or {workdir.SWEEP_INDEX} in {folder} or in its folders")
+    if not (found := _workdirs(folder, depth=1)):
+        raise InputError(f"there is no results.json or {workdir.SWEEP_INDEX} in {folder} or in its folders")
+    return found
 
 
-def _add_sweep(rows: dict[Any, Row], index: Path) -> None:
+def _workdirs(folder: Path, depth: int) -> list[Path]:
+    if any((folder / name).exists() for name in (workdir.SWEEP_INDEX, "results.json", "checkpoints/manifest.json")):
+        return [storage.place(folder)]
+    inside = [path for path in storage.entries(folder) if path.is_dir()] if depth else []
+    return [found for path in inside for found in _workdirs(path, depth - 1)]
+
+
+def _add_sweep(alike: dict[Any, list[Row]], index: Path) -> None:
+    sweep, listed = index.parent, set()
     try:
         for entry in read_json(index)["runs"]:
-            name, folder = entry["row"], index.parent / entry["folder"]
-            row = rows.setdefault((index, name), Row(name, {}, index.parent, entry["variant"], entry["point"]))
+            listed.add((folder := sweep / entry["folder"]).name)
+            new = Row(entry["row"], {}, sweep, entry["variant"], entry["point"])
             if entry.get("error") or not (folder / "results.json").exists():
-                row.missing.append(f"{folder.name}: {entry.get('error') or 'no stage has finished'}")
+                new.missing.append(f"{folder.name}: {entry.get('error') or 'no stage has finished'}")
+                alike[index, new.name].append(new)
             else:
-                run = _read(folder)
-                row.runs[_repeat(run, *entry["repeat"])] = run
+                _place(alike[index, new.name], Run.read(folder, tuple(entry["repeat"])), new)
     except (KeyError, TypeError) as error:
         raise InputError(f"{index} is damaged; running the sweep again rewrites it") from error
+    for folder in storage.entries(sweep):
+        if folder.name not in listed and (folder / "results.json").exists():
+            alike[folder].append(Row(folder.name, missing=[f"{folder.name}: the sweep no longer lists it"]))
 
 
-def _read(folder: Path) -> Run:
-    stages = read_json(path := folder / "results.json").get("stages")
-    if not stages or not isinstance(stages, list):
-        raise InputError(f"{path} has no stages; running the same command again rewrites it")
-    return Run(folder, workdir.stored_config(folder), stages)
+def _place(rows: list[Row], run: Run, new: Row) -> None:
+    """Add a run to one of the rows whose runs it repeats, or else begin the row `new` with it."""
+
+    def fits(row: Row) -> bool:
+        return run.repeat not in row.runs and not differences.found(run, _counterpart(row, run))
+
+    fitting = [row for row in rows if row.runs and fits(row)]
+    beside = [row for row in fitting if row.first.folder.parent == run.folder.parent]
+    if not fitting:
+        rows.append(new)
+    (beside or fitting or [new])[0].runs[run.repeat] = run
 
 
-def _settings(run: Run) -> dict[str, Any]:
-    values = workdir.identity(run.config) | {"model.pretrained": run.config.model.pretrained}
-    values["data.hierarchy"] = run.config.data.get("hierarchy")
-    if values["data.name"] == "folders":
-        values["data.dir"] = run.config.data.dir
-    return {key: value for key, value in values.items() if key not in _REPEATED}
+def _counterpart(row: Row, run: Run) -> Run:
+    """A run of the row to compare with: if it has one, that with the same draw and order."""
+    return next((other for other in row.runs.values() if other.selection == run.selection), row.first)
 
 
-def _repeat(run: Run, *keys: str) -> str:
-    values = workdir.identity(run.config)
-    return json.dumps({key: values.get(key) for key in (*_REPEATED, *keys)}, sort_keys=True)
-
-
-def _told_apart(rows: list[Row]) -> list[Row]:
+def _tell_apart(rows: list[Row]) -> None:
     namesakes = defaultdict(list)
     for row in rows:
         namesakes[row.name].append(row)
     for group in (group for group in namesakes.values() if len(group) > 1):
-        loose = [_settings(row.first) for row in group if not row.sweep]
-        for row in group:
-            own = {} if row.sweep else _settings(row.first)
-            words = [f"{key}={value}" for key, value in own.items() if any(one.get(key) != value for one in loose)]
-            row.name = f"{row.sweep.name}: {row.name}" if row.sweep else ", ".join([row.name, *words])
+        names = [_longer_name(row, group) for row in group]
+        for row, name in zip(group, names, strict=True):
+            # Where nothing else tells two rows apart, such as a run and its copy, their folders do.
+            row.name = f"{name}, in {row.first.folder.name}" if names.count(name) > 1 else name
     seen: Counter[str] = Counter()
     for row in rows:
         seen[row.name] += 1
         row.name += f" ({seen[row.name]})" * (seen[row.name] > 1)
-    return rows
+    for first, *others in namesakes.values():
+        for row in others:
+            if found := _differences(row, first):
+                where = listing([run.folder for run in row.runs.values()])
+                row.notes.append(f"{row.name} ({where}) differs from {first.name} in {' and '.join(found.values())}.")
+
+
+def _longer_name(row: Row, namesakes: list[Row]) -> str:
+    others = [other for other in namesakes if other is not row]
+    words = []
+    if row.sweep is None:
+        loose = [other.first.settings for other in others if other.sweep is None]
+        words = [f"{key}={x}" for key, x in row.first.settings.items() if any(one.get(key) != x for one in loose)]
+    kinds = dict.fromkeys(kind for other in others for kind in _differences(row, other))
+    words += [differences.label(kind, row.first, [other.first for other in others]) for kind in kinds]
+    return ", ".join([f"{row.sweep.name}: {row.name}" if row.sweep else row.name, *words])
+
+
+def _differences(row: Row, other: Row) -> dict[str, str]:
+    """Between a run of each, with the same draw and order if they have any in common."""
+    theirs = {run.selection: run for run in other.runs.values()}
+    run = next((run for run in row.runs.values() if run.selection in theirs), row.first)
+    return differences.found(run, theirs.get(run.selection, other.first))
+
+
+def _caveats(row: Row) -> list[str]:
+    notes = []
+    if len(row.first.code) > 1:
+        notes.append(f"{row.name} mixes {len(row.first.code)} versions of the code; see `code` in its results.json.")
+    behind = [run.folder.name for run in row.runs.values() if len(run.stages) == row.stage + 1]
+    if len(behind) < len(row.runs):
+        notes.append(f"{row.name} is scored at stage {row.stage}, the last of {listing(behind)}. Others went further.")
+    return notes

@@ -1,6 +1,7 @@
 """`cil report`: runs and sweeps side by side, in every format."""
 
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,12 +9,13 @@ from typing import NamedTuple
 from cil_jax import storage
 from cil_jax.catalogue import load_setting, unknown
 from cil_jax.errors import InputError
-from cil_jax.report import formats, page, published, statistics, terminal
+from cil_jax.report import differences, formats, page, published, statistics, terminal
 from cil_jax.report.collecting import Row, collect
 from cil_jax.report.statistics import Table
-from cil_jax.runs.workdir import write_text
+from cil_jax.storage import write_text
 
 _MARK = "table.tex"
+_FIGURE = re.compile(r"(curves|trade-off|grid-\d+|t-sne|confusion|hierarchy)\.(png|pdf)")
 
 
 class Report(NamedTuple):
@@ -52,6 +54,10 @@ def write(folders: Sequence[Path], output: Path, baseline: str | None = None, de
     if "Difference" in table.headings:
         score = layout.scores[layout.headline]
         notes.append(f"Difference: {score} less that of {reference.name}, paired by seed, draw and class order.")
+    notes += [note for row in compared for note in row.notes]
+    for row in compared:
+        if not row.notes and (found := differences.in_data(row.first, reference.first)):
+            notes.append(f"{row.name} differs from {reference.name} in {' and '.join(found.values())}.")
     notes += [f"Left out: {reason}" for row in everything for reason in row.missing]
 
     # Otherwise a name with dollar signs is typeset as a formula.
@@ -74,6 +80,9 @@ def write(folders: Sequence[Path], output: Path, baseline: str | None = None, de
     links = [f"![{formats.markdown_text(caption)}]({name}.png)" for name, caption, _ in figures]
     paragraphs = [f"# {table.title}", formats.markdown(table).rstrip(), *map(formats.markdown_text, notes), *links]
     write_text(output / "report.md", "\n\n".join(paragraphs) + "\n")
+    for path in storage.entries(output):
+        if _FIGURE.fullmatch(path.name) and path.name not in files:  # It shows the runs of an earlier report.
+            path.unlink()
     for name, content in files.items():
         storage.write_bytes(output / name, content)
     cells = [[formats.text(cell) for cell in row] for row in table.lines]

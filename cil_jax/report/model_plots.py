@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Bool, Int
 from matplotlib.figure import Figure
 
-from cil_jax.catalogue import load_setting
 from cil_jax.errors import InputError
 from cil_jax.interfaces import Benchmark
 from cil_jax.models.model import Model
-from cil_jax.report.collecting import Run
+from cil_jax.provenance import history, sources
 from cil_jax.report.formats import text
-from cil_jax.runs import workdir
+from cil_jax.report.stored_run import Run
+from cil_jax.runs import manifest
 from cil_jax.runs.scoring import encode
 from cil_jax.training.geometry import normalise
 
@@ -29,9 +29,13 @@ _FIRST_CLASSES, _LAST_CLASSES = 5, 4
 
 def figures(run: Run) -> list[tuple[str, str, Figure]]:
     """Each figure, after its file's name and its caption."""
-    model, benchmark = Model.open(run.folder), load_setting(run.config.setting)(run.config)
-    if model.kept is not None or benchmark.fingerprint != workdir.manifest(run.folder).get("data"):
+    model = Model.open(run.folder)
+    benchmark, difference = manifest.load_benchmark(run.config, manifest.read(run.folder))
+    if model.kept is not None or difference:
         raise InputError(f"the model or the data of {run.folder} has changed since the run")
+    made_by = run.code[-1]["files"]
+    if edited := history.edited_files(made_by, sources.code_of(run.config.setting, run.config.method)):
+        raise InputError(f"the code that made {run.folder} has changed: {history.listing(edited)}")
     names = [text(name)[:40] for name in model.classes]
     rows, finest = _sample(benchmark, len(names))
     features, truth = encode(model.method.encoder, model.state.encoder, benchmark.images, rows), benchmark.truth[rows]

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -33,8 +33,10 @@ def figures(rows: Sequence[Row], layout: Layout, baseline: Row) -> Iterator[tupl
         names = (layout.scores[key].lower() for key in layout.trade_off)
         yield "trade-off", f"{score}, {' against '.join(names)}{some}", _trade_off(both, layout, *layout.trade_off)
     grids = defaultdict(list)
+    taken: Counter[Any] = Counter()
     for row in (row for row in rows if row.point):
-        grids[row.sweep, row.variant, str(list(row.point.items())[:-2])].append(row)
+        taken[cell := (row.sweep, row.variant, str(row.point))] += 1  # A second row for a cell goes in a second map.
+        grids[row.sweep, row.variant, str(list(row.point.items())[:-2]), taken[cell]].append(row)
     for number, grid in enumerate(grids.values(), 1):
         fixed = [grid[0].variant, *(f"{key}={value}" for key, value in list(grid[0].point.items())[:-2])]
         caption = ", ".join(filter(None, [f"{score} in the last {stage}", *fixed]))
@@ -86,8 +88,8 @@ def _heat_map(rows: Sequence[Row], layout: Layout) -> Figure:
     image = axes.imshow(means, aspect="auto")
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(lines)) if down else [], lines if down else [])
-    for line, column in np.argwhere(~np.isnan(means)):
-        mean, (low, high) = means[line, column], image.get_clim()
+    for y, x in np.argwhere(~np.isnan(means)).tolist():
+        mean, (low, high) = means[y, x], image.get_clim()
         colour = "black" if mean > low + 0.6 * (high - low) else "white"
-        axes.text(column, line, f"{mean:.2f}", ha="center", va="center", color=colour)
+        axes.text(x, y, f"{mean:.2f}", ha="center", va="center", color=colour)
     return figure

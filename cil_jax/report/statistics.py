@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
+from cil_jax.report import differences
 from cil_jax.report.layout import Layout
 
 if TYPE_CHECKING:
     from cil_jax.report.collecting import Row
 
-_TEST_SET = ("name", "evaluate_on", "hierarchy")
+_TEST_SET = ("name", "evaluate_on")
 
 
 class Estimate(NamedTuple):
@@ -59,7 +60,8 @@ def paired_difference(row: "Row", baseline: "Row", key: str) -> Estimate | None:
     if row is baseline or tests[0] != tests[1]:
         return None
     ours, theirs = row.scores(key), baseline.scores(key)
-    return estimate((ours[at] - theirs[at] for at in ours if at in theirs), signed=True)
+    pairs = [at for at in ours if at in theirs and not differences.in_data(row.runs[at], baseline.runs[at])]
+    return estimate((ours[at] - theirs[at] for at in pairs), signed=True)
 
 
 def compare(rows: Sequence["Row"], layout: Layout, baseline: "Row", published: Mapping[str, float]) -> Table:

@@ -1,10 +1,10 @@
 """Versioned Orbax checkpoints."""
 
+import json
 import sys
-import tempfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +14,22 @@ import numpy as np
 import orbax.checkpoint as orbax
 import orbax.checkpoint.experimental.v1 as ocp
 
-from cil_jax import storage
+from cil_jax import checksums, storage
 from cil_jax.errors import InputError
 from cil_jax.training.hosts import on_first
 from cil_jax.training.mesh import replicate
 
-FORMAT = 3
+FORMAT = 4
+# From this format on, checksums cover every file of a checkpoint, the manifest and the config.
+CHECKED_FORMAT = 4
 # A bucket cannot rename a folder. There a checkpoint counts once it has this file of Orbax's, which is copied last.
 _LAST_FILE = "_CHECKPOINT_METADATA"
+# TensorStore's codes for stored bytes that are wrong, cut short or gone.
+_PROOFS_OF_DAMAGE = ("DATA_LOSS", "OUT_OF_RANGE", "NOT_FOUND", "FAILED_PRECONDITION")
 
 
 class DamagedError(InputError):
-    """A checkpoint cannot be read."""
+    """A checkpoint is proven not to be as it was written."""
 
 
 class Checkpoint(NamedTuple):
@@ -58,14 +62,13 @@ class Series:
         """Add a checkpoint, then drop the oldest beyond `keep`. Further arrays, `kept`, are stored under that name."""
         arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
         arrays |= _by_path({"kept": kept})
-        notes |= {"format": FORMAT, "checksum": _checksum(arrays)}
         target = self.folder / str(number)
+        purpose = f"to prepare the checkpoint {target}"
         # Orbax writes to a plain path of its own: it reads `runs [1]` as a pattern, and saves what it cannot open.
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                _write(written := Path(scratch, "new"), arrays, notes)
-            except ValueError as error:  # What TensorStore raises on a full disk.
-                raise OSError(f"cannot write the checkpoint {target} to {scratch} first: {error}") from error
+        with storage.scratch(purpose) as temporary:
+            with storage.needing_room(purpose):
+                _write(written := temporary / "new", arrays, notes | {"format": FORMAT})
+                checksums.write_listing(written)
             self._remove(number)
             if storage.in_bucket(target):
                 storage.copy_tree(written, target, _LAST_FILE)
@@ -77,16 +80,29 @@ class Series:
 
     def notes(self, number: int) -> dict[str, Any]:
         """The JSON saved beside a checkpoint."""
-        with _reading(self.folder / str(number)) as (_, notes):
-            return notes
+        return _notes(self.folder / str(number))
+
+    def newest_notes(self) -> dict[str, Any] | None:
+        """The newest notes that are not damaged."""
+        for number in reversed(self.numbers()):
+            with suppress(DamagedError):
+                return self.notes(number)
+        return None
 
     def read(self, number: int) -> Checkpoint:
-        """A checkpoint, with its arrays by dotted path."""
-        with _reading(self.folder / str(number)) as (path, notes):
-            arrays: Any = ocp.load(path, checkpointable_name="state")
-            if notes["format"] > 1 and notes["checksum"] != _checksum(arrays):
-                raise ValueError("the arrays do not match their checksum")
-        return Checkpoint(number, arrays, notes)
+        """A checkpoint, with its arrays by dotted path.
+
+        Raises:
+            DamagedError: If its files are not those that were written.
+            OSError: If they cannot be read for any other reason.
+        """
+        notes = _notes(path := self.folder / str(number))
+        return Checkpoint(number, _arrays(path, notes), notes)
+
+    def clear(self) -> None:
+        """Remove every checkpoint, the newest first."""
+        for number in reversed(self.numbers()):
+            self._remove(number)
 
     def latest(self, like: Callable[[], Any], repair: bool = True) -> Checkpoint | None:
         """The newest checkpoint in every process, as a pytree with the structure, shapes and types of `like()`.
@@ -126,6 +142,22 @@ class Series:
         storage.remove_tree(path)
 
 
+def stages(workdir: Path) -> Series:
+    """The state after each finished stage."""
+    return Series(workdir / "checkpoints" / "stages")
+
+
+def job(workdir: Path, stage: int, name: str) -> Series:
+    """A job's progress within its stage."""
+    return Series(workdir / "checkpoints" / "jobs" / str(stage) / name, keep=2)
+
+
+def jobs(workdir: Path) -> list[Series]:
+    """Every job of which a workdir has progress."""
+    folders = storage.entries(workdir / "checkpoints" / "jobs")
+    return [Series(path) for folder in folders if folder.name.isdecimal() for path in storage.entries(folder)]
+
+
 def restore(path: Path, arrays: dict[str, Any], like: Any) -> Any:
     """The arrays of the checkpoint at `path`, on the devices and in the structure of `like`."""
     if _shapes(arrays) != _shapes(_by_path(like)):
@@ -160,22 +192,57 @@ def _one_process() -> Any:
     return context
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Where on disk the checkpoint is, and its notes."""
+def _notes(path: Path) -> dict[str, Any]:
+    try:
+        notes = json.loads((path / _LAST_FILE).read_bytes())["custom_metadata"]
+        found = int(notes["format"])
+    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+        raise _damaged(path) from error
+    require_format(path, found)
+    has_listing = found >= CHECKED_FORMAT or (path / checksums.LISTING).exists()
+    if has_listing and not checksums.matches_listing(path, only=_LAST_FILE):
+        raise _damaged(path)
+    return notes
+
+
+def _arrays(path: Path, notes: dict[str, Any]) -> dict[str, Any]:
+    has_listing = notes["format"] >= CHECKED_FORMAT
     with storage.on_disk(path) as local, _one_process():
+        if has_listing and not checksums.matches_listing(local):
+            raise _damaged(path)
         try:
-            notes: Any = ocp.metadata(local, "state").custom_metadata
-            require_format(path, notes["format"])
-            yield local, notes
-        except (InputError, PermissionError, MemoryError):
+            arrays: Any = ocp.load(local, checkpointable_name="state")
+        except MemoryError:
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
-            raise DamagedError(f"checkpoint {path} is damaged; delete it to go on from the one before") from error
+            causes = _causes(error)
+            is_incomplete = not (local / "state" / "_METADATA").exists()
+            if not has_listing and (is_incomplete or any(map(_proves_damage, causes))):
+                raise _damaged(path) from error
+            cause = str(causes[-1]).partition(" [source locations")[0]
+            raise OSError(f"cannot read the checkpoint {path}, which is left as it is: {cause}") from error
+    if not has_listing and notes["format"] > 1 and notes.get("checksum") != _checksum(arrays):
+        raise _damaged(path)
+    return arrays
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    return [error, *_causes(error.__cause__)] if error.__cause__ else [error]
+
+
+def _proves_damage(error: BaseException) -> bool:
+    """For the formats that have no checksums of their files."""
+    if "OS error" in (text := str(error)):  # TensorStore gives the system's errors the same codes as its own.
+        return "ENOENT" in text
+    return isinstance(error, json.JSONDecodeError | UnicodeDecodeError) or text.startswith(_PROOFS_OF_DAMAGE)
+
+
+def _damaged(path: Path) -> DamagedError:
+    return DamagedError(f"checkpoint {path} is damaged; delete it to go on from the one before")
 
 
 def _checksum(arrays: dict[str, Any]) -> int:
-    # TensorStore checks its index, but not the arrays' own bytes.
+    """What formats 2 and 3 have in place of checksums of their files."""
     checksum = 0
     for name in sorted(arrays):
         checksum = zlib.crc32(np.asarray(arrays[name]).tobytes(), checksum)

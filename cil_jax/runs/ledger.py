@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 from jaxtyping import PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax import storage
+from cil_jax import checksums, storage
 from cil_jax.errors import InputError
-from cil_jax.runs import workdir
+from cil_jax.provenance import history
+from cil_jax.provenance.sources import Code
+from cil_jax.runs import checkpoints, migrations, workdir
 from cil_jax.runs.checkpoints import Checkpoint, Series
 from cil_jax.runs.log import MetricsLog
-from cil_jax.training import programs
+from cil_jax.training import hosts, programs
 from cil_jax.training.hosts import on_first
-from cil_jax.training.job import Job
+from cil_jax.training.job import Job, Stream
 from cil_jax.training.loop import Progress
 
 
@@ -42,8 +44,12 @@ class Ledger:
         neighbours: Folders whose workdirs and sweeps may have finished the same jobs.
     """
 
-    def __init__(self, folder: Path, config: ConfigDict, started: float, neighbours: Sequence[Path]) -> None:
+    def __init__(
+        self, folder: Path, config: ConfigDict, code: Code, started: float, neighbours: Sequence[Path]
+    ) -> None:
         self._folder, self._config, self._started, self._neighbours = folder, config, started, neighbours
+        self._code, self._history = code, code_history(folder)
+        self._lease = workdir.Lease(folder) if hosts.is_first() else None
         self._log = MetricsLog(folder)
         self._earlier_seconds = 0.0
         self._reused: list[str] = []
@@ -56,13 +62,14 @@ class Ledger:
         self._log.close()
 
     @on_first
-    def notes(self) -> dict[str, Any]:
-        """What a checkpoint must remember of the run: its time over all starts, and the jobs taken from other runs."""
+    def notes(self, stage: int) -> dict[str, Any]:
+        """What a finished stage must remember of the run: its time over all starts, reused jobs, and its code."""
+        self._history = history.extended(self._history, self._code, stage)
         return self._notes()
 
     def last_stage(self, like: Callable[[], Any]) -> Checkpoint | None:
         """The state after the last finished stage, with the results up to there in its notes."""
-        if saved := workdir.stages(self._folder).latest(like):
+        if saved := checkpoints.stages(self._folder).latest(like):
             self._recall(saved.notes["results"])
             self._settle(saved.number, saved.notes["results"])
         return saved
@@ -73,21 +80,21 @@ class Ledger:
             return None
         self._recall(saved.notes)
         if saved.number < request.job.steps:
-            _say(f"{request.label}: resuming at step {saved.number} of {request.job.steps}")
+            say(f"{request.label}: resuming at step {saved.number} of {request.job.steps}")
         return Progress(saved.number, saved.tree, None, saved.notes.get("totals"))
 
     def borrow(self, request: Request) -> Progress | None:
         """A shared job's result from this workdir or a neighbour, if any has finished the same computation."""
         if not (request.job.shared and self._config.reuse):
             return None
-        for other in self._offering(offer := _offer(request)):
+        for other in self._offering(offer := self._offer(request)):
             try:
                 found = Series(other / offer).latest(lambda: request.job.carry, repair=False)
-            except InputError:
-                continue  # Damage in another run is no reason to stop this one.
+            except (InputError, OSError):
+                continue  # A fault in another run is no reason to stop this one.
             if found:
                 if other != self._folder:
-                    _say(f"{request.label}: reusing the result in {other}")
+                    say(f"{request.label}: reusing the result in {other}")
                     self.reuse(request)
                 self.advanced(request, done := Progress(found.number, found.tree))
                 return done
@@ -100,13 +107,14 @@ class Ledger:
     def offer(self, request: Request, result: Any) -> None:
         """Keep a shared job's result for other runs."""
         if request.job.shared:
-            self._keep(Series(self._folder / _offer(request)), request.job.steps, result)
+            self._keep(Series(self._folder / self._offer(request)), request.job.steps, result)
 
     @on_first
     def advanced(self, request: Request, progress: Progress, others: Sequence["Ledger"] = ()) -> None:
         """Log a job's progress, also for `others` that wait for the same job, and save it if that is due."""
         for ledger in (self, *others):
             ledger._log.training(request.stage, request.job.name, progress.steps_done, progress.metrics or {})
+        self._history = history.extended(self._history, self._code, request.stage)
         self._unsaved_jobs[self._series(request)] = progress
         if self._due():
             self.save()
@@ -126,17 +134,20 @@ class Ledger:
     @on_first
     def save(self) -> None:
         """Write all that is unsaved, oldest first: a job's checkpoint needs the results that the job started from."""
+        if self._lease:
+            self._lease.check()
         self._log.flush()
         if self._unsaved_stage:
             index, state, results = self._unsaved_stage
-            workdir.stages(self._folder).save(index, state, results=results)
+            checkpoints.stages(self._folder).save(index, state, results=results)
             self._settle(index, results)
         for series, progress in self._unsaved_jobs.items():
             series.save(progress.steps_done, progress.carry, totals=progress.totals, **self._notes())
         self._unsaved_stage, self._unsaved_jobs, self._saved_at = None, {}, time.monotonic()
 
     def _notes(self) -> dict[str, Any]:
-        return {"seconds": self._earlier_seconds + time.monotonic() - self._started, "reused": self._reused}
+        seconds = self._earlier_seconds + time.monotonic() - self._started
+        return {"seconds": seconds, "reused": self._reused, "code": self._history}
 
     def _recall(self, notes: dict[str, Any]) -> None:
         self._earlier_seconds = max(self._earlier_seconds, notes["seconds"])
@@ -146,12 +157,19 @@ class Ledger:
         return time.monotonic() - self._saved_at >= self._config.checkpoint_seconds
 
     def _series(self, request: Request) -> Series:
-        return Series(self._folder / "checkpoints" / "jobs" / str(request.stage) / request.job.name, keep=2)
+        return checkpoints.job(self._folder, request.stage, request.job.name)
+
+    def _offer(self, request: Request) -> Path:
+        name = programs.fingerprint(request.job, request.key)
+        if isinstance(request.job.feed, Stream):  # Decoding and cropping files is in no compiled program.
+            readers = {file: digest for file, digest in self._code.files.items() if file.startswith("cil_jax/data/")}
+            name += checksums.of_json(readers)
+        return Path("checkpoints", "shared", name)
 
     @on_first
     def _settle(self, stage: int, results: dict[str, Any]) -> None:
         """Publish a saved stage's results, and drop the job checkpoints that it has made needless."""
-        workdir.write_json(self._folder / "results.json", results)
+        storage.write_json(self._folder / "results.json", results)
         for folder in storage.entries(self._folder / "checkpoints" / "jobs"):
             if folder.name.isdecimal() and int(folder.name) <= stage:
                 storage.remove_tree(folder)
@@ -174,10 +192,16 @@ class Ledger:
             series.save(steps, result)
 
 
-def _offer(request: Request) -> Path:
-    return Path("checkpoints", "shared", programs.fingerprint(request.job, request.key))
+@on_first
+def code_history(folder: Path) -> history.History:
+    """The code that made a workdir's checkpoints, as the latest of them records it."""
+    found = [series.newest_notes() for series in checkpoints.jobs(folder)]
+    found.append((checkpoints.stages(folder).newest_notes() or {}).get("results"))
+    latest = max(filter(None, found), key=lambda notes: notes["seconds"], default=None)
+    return migrations.code_history(latest) if latest else []
 
 
 @on_first
-def _say(line: str) -> None:
+def say(line: str) -> None:
+    """A notice on standard error, from one process."""
     print(line, file=sys.stderr)

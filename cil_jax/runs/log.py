@@ -9,7 +9,6 @@ from typing import Any
 from tensorboardX import SummaryWriter
 
 from cil_jax import storage
-from cil_jax.runs.workdir import write_text
 
 _NAME = "metrics.jsonl"
 
@@ -23,7 +22,8 @@ class MetricsLog:
 
     def __init__(self, workdir: Path) -> None:
         self._workdir = workdir
-        self._scratch = tempfile.TemporaryDirectory() if storage.in_bucket(workdir) else None
+        with storage.needing_room(f"for the logs of {workdir}"):
+            self._scratch = tempfile.TemporaryDirectory() if storage.in_bucket(workdir) else None
         self._folder = Path(self._scratch.name) if self._scratch else workdir
         self._events: SummaryWriter | None = None
 
@@ -55,7 +55,7 @@ class MetricsLog:
         earlier = self._workdir / _NAME
         # A kill can leave half a line at the end.
         lines = earlier.read_text(encoding="utf-8").split("\n")[:-1] if earlier.exists() else []
-        write_text(self._folder / _NAME, "".join(f"{line}\n" for line in lines))
+        storage.write_text(self._folder / _NAME, "".join(f"{line}\n" for line in lines))
         return {(entry["stage"], entry["job"], entry["step"]) for entry in map(json.loads, lines)}
 
     def _write(self, stage: int, job: str, step: int, metrics: dict[str, float], section: str) -> None:

@@ -37,6 +37,14 @@ _ADDED_KEYS: dict[str | None, dict[str, dict[str, Any]]] = {
 _LATER_SECTIONS = frozenset({"tuning", "memory", "lucir", "cec", "sppr", "fact", "teen", "podnet", "hcv"})
 
 
+def code_history(notes: dict[str, Any]) -> list[dict[str, Any]]:
+    """The code that results or a job's notes record. Before checkpoint format 4 they recorded at most a commit."""
+    if "code" in notes:
+        return notes["code"]
+    environment, stages = notes.get("environment", {}), list(range(len(notes.get("stages", ()))))
+    return [{"stages": stages, "version": environment.get("version"), "commit": environment.get("commit"), "files": {}}]
+
+
 def unread_sections(stored: Collection[str]) -> frozenset[str]:
     """The sections that a run with these stored sections cannot have used."""
     return _LATER_SECTIONS.difference(stored)

@@ -71,6 +71,8 @@ def members(sweep: Sweep, overrides: Mapping[str, Any]) -> list[Member]:
     if twice := sorted((grid.keys() & repeats.keys()) | (varied & {*grid, *repeats})):
         raise InputError(f"the sweep sets {twice[0]} in two places")
     variants = sweep.variants or {"": {}}
+    for name, values in variants.items():
+        _refuse_contradiction(name, values, base, overrides)
     if (count := len(variants) * math.prod(map(len, [*grid.values(), *repeats.values()]))) > MOST_RUNS:
         raise InputError(f"the sweep has {count:,} runs, and the most is {MOST_RUNS:,}")
 
@@ -84,6 +86,14 @@ def members(sweep: Sweep, overrides: Mapping[str, Any]) -> list[Member]:
     if clashes := [name for name, count in Counter(one.folder.casefold() for one in found).items() if count > 1]:
         raise InputError(f"two runs of the sweep would share the folder {clashes[0]}; a value or a name is repeated")
     return found
+
+
+def _refuse_contradiction(name: str, values: Mapping[str, Any], base: ConfigDict, overrides: Mapping[str, Any]) -> None:
+    """`base` has the overrides, with their keys' types."""
+    for key in (key for key in overrides if key in values):
+        if (own := load_config(base, {key: values[key]})[key]) != base[key]:
+            variant = f"the variant {name!r}" if name else "the sweep"
+            raise InputError(f"--config.{key}={base[key]} contradicts {variant}, which sets {key}={own}")
 
 
 def _axes(part: str, axes: Any, pinned: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -7,12 +7,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from cil_jax import sharing
+from cil_jax import sharing, storage
 from cil_jax.errors import DivergedError, InputError
 from cil_jax.report import comparison
 from cil_jax.runs import workdir
 from cil_jax.runs.driver import drive_all
-from cil_jax.runs.runner import Experiment
+from cil_jax.runs.ledger import say
+from cil_jax.runs.runner import Experiment, Rerun
+from cil_jax.sweeps import distinct
 from cil_jax.sweeps.definition import Member
 from cil_jax.training import hosts, mesh
 
@@ -20,7 +22,7 @@ from cil_jax.training import hosts, mesh
 _WAVE = 256
 
 
-def run_sweep(members: Sequence[Member], folder: Path) -> list[dict[str, Any]]:
+def run_sweep(members: Sequence[Member], folder: Path, rerun: Rerun) -> list[dict[str, Any]]:
     """Check every member, run those that are unfinished, and write the report. See `cil_jax.sweep`."""
     mesh.prepare()
     hosts.connect_if_launched()
@@ -29,7 +31,8 @@ def run_sweep(members: Sequence[Member], folder: Path) -> list[dict[str, Any]]:
         experiments = []
         for member in members:
             with _naming(member):
-                experiments.append(Experiment(member.config, folder / member.folder))
+                experiments.append(Experiment(member.config, folder / member.folder, rerun))
+        distinct.check(members)
     entries = [{key: value for key, value in one._asdict().items() if key != "config"} for one in members]
     outcomes: list[Any] = []
     with ExitStack() as stack:
@@ -37,9 +40,13 @@ def run_sweep(members: Sequence[Member], folder: Path) -> list[dict[str, Any]]:
         @hosts.on_first
         def claim() -> None:
             stack.enter_context(workdir.lock(folder))
-            workdir.write_json(folder / workdir.SWEEP_INDEX, {"format": 1, "runs": entries})
+            storage.write_json(folder / workdir.SWEEP_INDEX, {"format": 1, "runs": entries})
 
         claim()
+        for member, experiment in zip(members, experiments, strict=True):
+            experiment.start_afresh(folder / member.folder)
+        for notice in dict.fromkeys(experiment.notice for experiment in experiments if experiment.notice):
+            say(notice)
         for first in range(0, len(members), _WAVE):
             outcomes += _run_wave(members[first : first + _WAVE], experiments[first : first + _WAVE], folder)
         for entry, outcome in zip(entries, outcomes, strict=True):
@@ -85,7 +92,7 @@ def _check_folder(folder: Path) -> None:
 
 @hosts.on_first
 def _conclude(folder: Path, entries: list[dict[str, Any]]) -> None:
-    workdir.write_json(folder / workdir.SWEEP_INDEX, {"format": 1, "runs": entries})
+    storage.write_json(folder / workdir.SWEEP_INDEX, {"format": 1, "runs": entries})
     for entry in entries:
         if entry["error"]:
             print(f"{entry['folder']} diverged. {entry['error']}", file=sys.stderr)

@@ -165,9 +165,9 @@ def edit_config(model, section, **values):
         (shutil.rmtree, "there is no model"),
         (lambda model: shutil.rmtree(model / "checkpoints" / "stages"), "no finished stage"),
         (lambda model: (model / "checkpoints" / "manifest.json").unlink(), "manifest.json"),
-        (lambda model: edit_config(model, "augment"), "augment.crop"),
+        (lambda model: edit_config(model, "augment"), "does not match its checksum"),
         (lambda model: edit_config(model, "augment", size="big"), "is damaged"),
-        (lambda model: edit_config(model, "model", pretrained=None, frozen=False), "other pretrained weights"),
+        (lambda model: edit_config(model, "model", pretrained=None, frozen=False), "does not match its checksum"),
         (lambda m: edit_config(m, "model", pretrained=str(weights.write("dinov2", m / "w", 1))), "other pretrained"),
     ],
 )

@@ -11,9 +11,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 import cil_jax
 from benchmarks import faults
 from cil_jax.cli.main import main
+from cil_jax.report import terminal
 from cil_jax.runs.checkpoints import Series
 from cil_jax.storage import in_bucket, place
-from tests import tiny
+from tests import small_runs, tiny
 
 DEMO = "cecplus/demo"
 
@@ -94,3 +95,17 @@ def test_a_workdir_in_a_bucket_resumes_and_opens(bucket, undisturbed, monkeypatc
     assert len(json.loads((workdir / "results.json").read_text())["stages"]) == 3
     assert not bucket.find("gs://bucket/run/checkpoints/jobs")
     assert len(cil_jax.load_model("gs://bucket/run").classes) == 70
+
+
+def test_a_run_stops_before_it_saves_into_a_bucket_that_another_has_taken_over(bucket, encoder, tmp_path, monkeypatch):
+    values = small_runs.overrides(encoder, small_runs.benchmark(tmp_path))
+
+    def second_run(*_):
+        monkeypatch.setattr(terminal, "announce", lambda *_: None)
+        cil_jax.run("cecplus/folders", "gs://bucket/run", values | {"seed": 7, "stages": 1}, overwrite=True)
+
+    monkeypatch.setattr(terminal, "announce", second_run)
+    with pytest.raises(cil_jax.InputError, match="another run has taken over"):
+        cil_jax.run("cecplus/folders", "gs://bucket/run", values)
+    results = small_runs.results(place("gs://bucket/run"))
+    assert (results["seed"], len(results["stages"])) == (7, 1)

@@ -1,0 +1,70 @@
+"""What a report reads of one workdir."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from cil_jax import checksums
+from cil_jax.config import flatten
+from cil_jax.data.files import read_json
+from cil_jax.errors import InputError
+from cil_jax.provenance.history import History
+from cil_jax.runs import manifest, migrations, workdir
+
+_REPEATED = ("seed", "data.draw", "data.order")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A workdir with at least one finished stage.
+
+    Attributes:
+        repeated: Further keys over which its sweep averages.
+    """
+
+    folder: Path
+    config: ConfigDict
+    stages: list[dict[str, Any]]
+    code: History
+    manifest: manifest.Manifest
+    repeated: tuple[str, ...]
+
+    @classmethod
+    def read(cls, folder: Path, repeated: tuple[str, ...] = ()) -> "Run":
+        """It opens no checkpoint."""
+        results = read_json(path := folder / "results.json")
+        if not (stages := results.get("stages")) or not isinstance(stages, list):
+            raise InputError(f"{path} has no stages; running the same command again rewrites it")
+        config, code = workdir.stored_config(folder), migrations.code_history(results)
+        return cls(folder, config, stages, code, manifest.read(folder), repeated)
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The config, by dotted key."""
+        return flatten(self.config.to_dict())
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The values that it shares with the runs that repeat it."""
+        identity = workdir.identity(self.config)
+        return {key: value for key, value in identity.items() if key not in (*_REPEATED, *self.repeated)}
+
+    @cached_property
+    def repeat(self) -> str:
+        """The values in which it differs from those runs."""
+        return json.dumps({key: self.values.get(key) for key in (*_REPEATED, *self.repeated)}, sort_keys=True)
+
+    @cached_property
+    def selection(self) -> str:
+        """The values that choose from the data. Runs that agree on them have one split, unless their files differ."""
+        identity = workdir.identity(self.config)
+        return checksums.of_json({key: value for key, value in identity.items() if key.startswith("data.")})
+
+    @cached_property
+    def code_digest(self) -> str:
+        """Where the code changed part of the way, the stage at which it did counts too."""
+        return checksums.of_json([[one["stages"][:1], one["files"] or one.get("commit")] for one in self.code])
