@@ -14,6 +14,9 @@ if [[ $accelerators == tpu-* ]]; then
   [ "$nodes" = 1 ] || refuse "a TPU slice counts as one node, however many hosts it has"
 fi
 require_bucket "$@"
+for word; do
+  [ "$word" != --overwrite ] || refuse "--overwrite would erase the run again after each preemption"
+done
 
 echo "Billed: $nodes x $accelerators at the spot price until the job ends, and SkyPilot's jobs controller." >&2
 cd "$(dirname "$0")/.."

@@ -23,6 +23,9 @@ if [ "${1:-}" = --dry-run ]; then
   shift
 fi
 [ $# -ge 2 ] || { echo "usage: sbatch launch/slurm.sbatch run|sweep CIL_ARGUMENT ..." >&2 && exit 2; }
+for word; do
+  [ "$word" != --overwrite ] || { echo "--overwrite would erase the run again at each requeue" >&2 && exit 2; }
+done
 echo "Billed: ${SLURM_JOB_NUM_NODES:-the requested} nodes with their GPUs, again after each time limit, until the run ends." >&2
 
 status=0

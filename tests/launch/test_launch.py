@@ -113,3 +113,9 @@ def test_a_workdir_that_a_preemption_would_lose_is_refused(home, words):
     )
     assert (done.returncode, "--workdir gs://" in done.stderr) == (2, True)
     assert not list(home.glob("*.calls"))
+
+
+@pytest.mark.parametrize("words", [["sky.sh", "L4:1", "1"], ["slurm.sbatch"]])
+def test_a_script_that_restarts_a_run_refuses_to_overwrite_it(home, words):
+    result = bash(home, LAUNCH / words[0], *words[1:], "run", "uahr/demo", "--workdir=gs://b/r", "--overwrite")
+    assert (result.returncode, "--overwrite would erase" in result.stderr) == (2, True)
