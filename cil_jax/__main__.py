@@ -1,5 +1,5 @@
 """`python -m cil_jax` is the `cil` command."""
 
-from cil_jax.cli.main import main
+from cil_jax.cli.main import script
 
-raise SystemExit(main())
+raise SystemExit(script())

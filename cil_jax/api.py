@@ -72,11 +72,13 @@ def dry_run(
     """Check a config and its data, and lower every step of its first two stages. It trains and writes nothing.
 
     Args:
-        platform: `cpu`, `gpu` or `tpu`. It and `devices` default to what is at hand.
+        platform: `cpu`, `gpu` or `tpu`. It and `devices` default to what is at hand. With the extra `cuda`, `gpu` also
+            compiles the steps for H100s, and needs none.
 
     Returns:
-        `platform`, `devices`, `data`, `stages`, the encoder's `parameters`, and `jobs`, each with its `stage`, `job`,
-        `steps`, `batch` and `batch_per_device`.
+        `platform`, `devices`, `compiled_for`, `data`, `stages`, the encoder's `parameters`, and `jobs`. Each has its
+        `stage`, `job`, `steps`, `batch` and `batch_per_device`, and a step's `flops`, `kernels`, `collectives` and
+        `bytes_per_device`. The last three and `compiled_for` are None if nothing was compiled.
     """
     import_files(imports)
     own = _as_workdir(config)

@@ -1,15 +1,21 @@
 """A ResNet's one kind of layer: a convolution, BatchNorm, a shortcut and an activation."""
 
+from collections.abc import Callable
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from cil_jax.backbones import convolution, eigen, normalisation, onednn
-from cil_jax.backbones.convolution import Maps
+from cil_jax.backbones.convolution import Kernel, Maps
 from cil_jax.backbones.normalisation import EPSILON, Channels
 
 # By the library of kernels for which its gradients are written. `xla` leaves them to the compiler.
-CONVOLUTIONS = {"xla": convolution.convolve, "eigen": eigen.convolve, "onednn": onednn.convolve}
+CONVOLUTIONS: dict[str, Callable[[Maps, Kernel, int], Maps]] = {
+    "xla": convolution.convolve,
+    "eigen": eigen.convolve,
+    "onednn": onednn.convolve,
+}
 _MOMENTUM = 0.9
 
 

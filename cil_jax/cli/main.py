@@ -1,6 +1,7 @@
 """The `cil` command."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,16 @@ _HOSTS = "Slurm, Open MPI and GKE need none of these."
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def script() -> int:
+    """`main` in a process of its own."""
+    # Importing JAX and tracing make many objects that last. Searching them for cycles, as they are made and again at
+    # the exit, would take a quarter of a short command's time.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--platform", help="for --dry-run: cpu, gpu or tpu (default: what is at hand)")
     run.add_argument("--devices", type=int, metavar="N", help="for --dry-run (default: what is at hand)")
+    run.add_argument("--json", action="store_true", help="for --dry-run: JSON in place of the table")
     sweep = command("sweep", "run many variants and seeds, and compare them; a rerun resumes", overridden=True)
     sweep.add_argument("sweep", metavar="SWEEP", help="a name from `cil list`, or a sweep file")
     sweep.add_argument("--workdir", metavar="DIR", help="gets a workdir for each run (default: runs/sweep-SWEEP)")
@@ -107,10 +119,13 @@ def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     match arguments.command:
         case "run" if arguments.dry_run:
             target = arguments.platform, arguments.devices
-            output.dry_run(cil_jax.dry_run(arguments.config, overrides, *target, imports=arguments.imports))
+            plan = cil_jax.dry_run(arguments.config, overrides, *target, imports=arguments.imports)
+            output.dry_run(plan, arguments.json)
         case "run":
-            if (arguments.platform, arguments.devices) != (None, None):
-                raise InputError("--platform and --devices are for --dry-run; a run uses the devices that it finds")
+            if (arguments.platform, arguments.devices) != (None, None) or arguments.json:
+                raise InputError(
+                    "--platform, --devices and --json are for --dry-run; a run uses the devices that it finds"
+                )
             _connect(arguments)
             cil_jax.run(arguments.config, arguments.workdir, overrides, **options)
         case "sweep":

@@ -19,7 +19,7 @@ from cil_jax.data import folders
 from cil_jax.data.dataset import Encoded
 from cil_jax.errors import InputError
 from cil_jax.interfaces import Method, Spec
-from cil_jax.runs import checkpoints, manifest, workdir
+from cil_jax.runs import checkpoints, manifest, migrations, workdir
 from cil_jax.training import mesh
 from cil_jax.user_files import Paths, listed
 
@@ -59,7 +59,9 @@ class Model:
                 first, last = (saved.notes["results"]["stages"][at]["classes"] for at in (0, -1))
                 names = stored["classes"][:last]
                 spec = Spec(len(stored["classes"]), saved.number + 1, first, 1, 2**31 - 1, open_ended=True)
-            method = load_method(config.setting, config.method)(config, spec)
+            is_earlier = saved.notes["format"] < checkpoints.CHECKED_FORMAT
+            as_stored = migrations.in_earlier_precision(config) if is_earlier else config
+            method = load_method(config.setting, config.method)(as_stored, spec)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"the model {folder} is damaged: its config or manifest gave {error!r}") from error
         manifest.check_weights(folder, stored, method.encoder)

@@ -101,7 +101,6 @@ def _run(group: Sequence[Twins], starts: Sequence[Progress]) -> list[Any]:
         for at, progress in update.items():
             ledger, _, job, _ = request = leaders[at]
             if isinstance(progress, DivergedError):
-                ledger.abandon(request)
                 results[at] = progress
                 continue
             ledger.advanced(request, progress, [twin.ledger for twin in group[at][:-1]])

@@ -127,10 +127,6 @@ class Ledger:
         if save or self._due():
             self.save()
 
-    def abandon(self, request: Request) -> None:
-        """Forget the unsaved progress of a job that diverged, since the steps after it have taken over its memory."""
-        self._unsaved_jobs.pop(self._series(request), None)
-
     @on_first
     def save(self) -> None:
         """Write all that is unsaved, oldest first: a job's checkpoint needs the results that the job started from."""

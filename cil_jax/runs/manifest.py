@@ -40,6 +40,11 @@ def is_checked(stored: Manifest) -> bool:
     return stored.get("format", 0) >= CHECKED_FORMAT
 
 
+def is_earlier_run(stored: Manifest) -> bool:
+    """Whether a benchmark was begun in the workdir before today's format."""
+    return "data" in stored and ("begun_in_format" in stored or not is_checked(stored))
+
+
 def write(workdir: Path, stored: Manifest, encoder: Encoder, benchmark: Benchmark | None) -> None:
     """Bring the manifest `stored` up to today's format, with these weights and data."""
     entries = stored | {"format": FORMAT} | _weights(encoder)
@@ -62,7 +67,7 @@ def check_weights(workdir: Path, stored: Manifest, encoder: Encoder) -> None:
 def load_benchmark(config: ConfigDict, stored: Manifest) -> tuple[Benchmark, str | None]:
     """The config's benchmark for a workdir with this manifest, and how it differs from the one that was run there."""
     setting = load_setting(config.setting)
-    if "data" in stored and ("begun_in_format" in stored or not is_checked(stored)):
+    if is_earlier_run(stored):
         benchmark, earlier = setting.begun_in_format_3(config)
         # A manifest has `images` once a run has stored today's kind of fingerprint in it.
         return benchmark, difference(stored, benchmark, benchmark.fingerprint if "images" in stored else earlier)

@@ -3,6 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
+from ml_collections import ConfigDict
+
+from cil_jax.config import load_config
+from cil_jax.training import mesh
+
 # By setting and section, the keys that an earlier `config.json` can lack, each with the value under which a run is what
 # it was without the key.
 _ADDED_KEYS: dict[str | None, dict[str, dict[str, Any]]] = {
@@ -43,6 +48,13 @@ def code_history(notes: dict[str, Any]) -> list[dict[str, Any]]:
         return notes["code"]
     environment, stages = notes.get("environment", {}), list(range(len(notes.get("stages", ()))))
     return [{"stages": stages, "version": environment.get("version"), "commit": environment.get("commit"), "files": {}}]
+
+
+def in_earlier_precision(config: ConfigDict) -> ConfigDict:
+    """The config under which stored work keeps its scores. Before checkpoint format 4, `auto` was float32 on a CPU."""
+    if config.model.precision == "auto" and mesh.on_cpu():
+        return load_config(config, {"model.precision": "float32"})
+    return config
 
 
 def unread_sections(stored: Collection[str]) -> frozenset[str]:

@@ -17,7 +17,7 @@ from cil_jax.errors import DivergedError, InputError
 from cil_jax.interfaces import Method, Record
 from cil_jax.provenance import history, sources
 from cil_jax.report import page, terminal
-from cil_jax.runs import manifest, overwriting, workdir
+from cil_jax.runs import manifest, migrations, overwriting, workdir
 from cil_jax.runs.driver import Fold, drive_all
 from cil_jax.runs.environment import environment
 from cil_jax.runs.ledger import Ledger, Request, code_history, say
@@ -61,8 +61,10 @@ class Experiment:
             else:
                 self._manifest, self.notice = self._check(folder)
         self.benchmark, difference = manifest.load_benchmark(config, self._manifest)
-        self.method: Method = method_class(config, self.benchmark.spec)
+        as_begun = migrations.in_earlier_precision(config) if manifest.is_earlier_run(self._manifest) else config
+        self.method: Method = method_class(as_begun, self.benchmark.spec)
         if folder:
+            hosts.require_same("precision", str(self.method.encoder.network.dtype))
             hosts.require_same("data set", self.benchmark.fingerprint)
             manifest.check_weights(folder, self._manifest, self.method.encoder)
             _refuse_other_data(folder, difference)

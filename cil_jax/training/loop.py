@@ -72,7 +72,7 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None 
             parts, ending, finite = jax.device_get((parts, ending, compiled.finite(carry)))
             totals = {name: np.cumsum([part[name] for part in parts], 0, float)[-1].tolist() for name in parts[0]}
             means = {name: np.divide(total, length) for name, total in totals.items()} | ending
-            finite = np.all([finite, *map(np.isfinite, means.values())], 0)
+            finite = np.all([finite, *(np.isfinite(np.asarray(mean)) for mean in means.values())], 0)
             if not job.axes and not finite:
                 raise divergence(label, epoch)
             metrics = {name: mean.tolist() for name, mean in means.items()} if done == length else None

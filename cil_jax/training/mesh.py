@@ -1,6 +1,7 @@
 """Data parallelism: `jax.jit` over a one-axis mesh of all devices."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,6 +40,8 @@ def prepare() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "xla"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        # A cache that is read-only or damaged only costs time, and JAX would warn once for every program.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     # Asking JAX for its devices would start its threads, and they must find the allocator already set.
     has_accelerator = entry_points(group="jax_plugins") or find_spec("libtpu")
     if not has_accelerator or jax.config.values["jax_platforms"] == "cpu":
