@@ -40,10 +40,10 @@ class Plateau:
     decays: Any = np.int32(0)
 
     def update(self, score: Float[Array, ""], threshold: Float[Array, ""], patience: Int[Array, ""]) -> "Plateau":
-        """Decay once the score has not risen by more than `threshold` for `patience` epochs."""
+        """Decay once more than `patience` epochs have not raised the score by over `threshold`, as PyTorch does."""
         risen = score > self.best + threshold
         stale = jnp.where(risen, 0, self.stale + 1)
-        decay = stale >= patience
+        decay = stale > patience
         return Plateau(jnp.where(risen, score, self.best), jnp.where(decay, 0, stale), self.decays + decay)
 
 
@@ -150,7 +150,7 @@ def sgd_hyper(section: ConfigDict, steps: int, steps_per_epoch: int) -> Hyper:
 def learning_rate(schedule: str, carry: Training, sgd: Hyper) -> Float[Array, ""]:
     """The rate for the carry's next step.
 
-    `step` multiplies it by `decay_factor` every `decay_epochs`, and `plateau` after that many without progress.
+    `step` multiplies it by `decay_factor` every `decay_epochs`, and `plateau` after more than that without progress.
     `one_cycle` climbs from 1/25 of it over the first 30% of the steps, then falls to almost 0, both along a cosine.
     """
     if schedule == "one_cycle":

@@ -101,7 +101,7 @@ def test_the_plateau_schedule_lowers_the_rate_and_restarts_each_phase(finished):
         rates = [
             e["learning_rate"] for e in tiny.logged(finished.workdir) if (e["stage"], e["job"]) == (phase, "train")
         ]
-        assert rates == pytest.approx(rates[0] * np.array([1, 1, 0.8, 0.64]))
+        assert rates == pytest.approx(rates[0] * np.array([1, 1, 1, 0.8]))
         assert rates[0] == tiny.config(DEMO).train.learning_rate
 
 

@@ -64,7 +64,8 @@ def test_the_plateau_schedule_decays_after_patience_runs_out():
     for score in [0.1, 0.2, 0.2005, 0.19, 0.2008, 0.3, 0.3, 0.3, 0.3, 0.3]:
         plateau = plateau.update(score, 1e-3, 2)
         rates.append(learning_rate("plateau", Training(0, 0, 0, 0, plateau), sgd_hyper(OPTIONS, 9, 1)))
-    np.testing.assert_allclose(rates, 0.1 * 0.5 ** np.array([0, 0, 0, 1, 1, 1, 1, 2, 2, 3]), rtol=1e-6)
+    # As torch.optim.lr_scheduler.ReduceLROnPlateau("max", patience=2, threshold=1e-3, threshold_mode="abs") has them.
+    np.testing.assert_allclose(rates, 0.1 * 0.5 ** np.array([0, 0, 0, 0, 1, 1, 1, 1, 2, 2]), rtol=1e-6)
 
 
 def test_the_compiled_loop_and_stepping_from_python_agree():
