@@ -70,16 +70,18 @@ def _swept(job: Job, key: jax.Array) -> Timed:
 
 def _frozen(workload: Workload) -> dict[str, Timed]:
     """The Python functions, on photos that they have not seen. `learn` also writes a new model each time."""
-    lessons, questions = (sizes.photo_folders(workload, name) for name in ("learn", "predict"))
-    overrides, model = {"model.precision": workload.precision}, cache_dir() / "model"
+    lessons, questions, more = (sizes.photo_folders(workload, name) for name in ("learn", "predict", "int8"))
+    model, int8_model = cache_dir() / "model", cache_dir() / "int8-model"
+    cil_jax.learn(int8_model, next(sizes.photo_folders(workload, "first")), overrides={"model.precision": "int8"})
 
     def learn() -> None:
         shutil.rmtree(model, ignore_errors=True)
-        cil_jax.learn(model, next(lessons), overrides=overrides)
+        cil_jax.learn(model, next(lessons), overrides={"model.precision": workload.precision})
 
     return {
         "learn": Timed(learn, sizes.PHOTOS),
         "predict": Timed(lambda: cil_jax.predict(model, next(questions)), sizes.PHOTOS),
+        "predict_int8": Timed(lambda: cil_jax.predict(int8_model, next(more)), sizes.PHOTOS),
     }
 
 

@@ -26,11 +26,14 @@ _SINGLE = {
     "herding": ("herding", 1),
 }
 _PEERS = ("usual", "tuned", "cached")
-_FROZEN_PEERS = {
-    "usual": "PyTorch",
-    "tuned": "PyTorch, compiled",
-    "onnx": "ONNX Runtime",
-    "onnx_int8": "ONNX Runtime, int8",
+_FROZEN = {
+    ("learn", "ours"): "`cil_jax.learn`",
+    ("predict", "ours"): "`cil_jax.predict`",
+    ("predict_int8", "ours"): "`cil_jax.predict`, int8",
+    ("predict", "usual"): "PyTorch, eager",
+    ("predict", "tuned"): "PyTorch, compiled",
+    ("predict", "onnx"): "ONNX Runtime",
+    ("predict", "onnx_int8"): "ONNX Runtime, int8",
 }
 
 
@@ -122,18 +125,14 @@ def against_best_peer(row: dict[str, Any]) -> float | None:
     return min(peers) / row["ours_s"] if peers else None
 
 
-def frozen_rates(measured: Measured) -> tuple[dict[str, float], dict[str, float]]:
-    """Images a second: ours by function, and the peers' by name."""
-    ours = {call: 1 / measured[call]["ours"]["seconds"] for call in ("learn", "predict")}
-    return ours, {name: 1 / measured["predict"][who]["seconds"] for who, name in _FROZEN_PEERS.items()}
-
-
 def _frozen(measured: Measured) -> list[list[str]]:
-    lines = [["DINOv2-small", "Images a second", "Against the best peer"]]
+    lines = [["DINOv2-small", "Images a second", "Against the best peer without int8", "Against any peer"]]
     if "predict" in measured:
-        ours, peers = frozen_rates(measured)
-        rates = {f"`cil_jax.{call}`": rate for call, rate in ours.items()} | peers
-        lines += [[name, f"{rate:.1f}", f"{rate / max(peers.values()):.2f}"] for name, rate in rates.items()]
+        unquantised = min(measured["predict"][who]["seconds"] for who in ("usual", "tuned", "onnx"))
+        best = min(unquantised, measured["predict"]["onnx_int8"]["seconds"])
+        for (call, who), name in _FROZEN.items():
+            seconds = measured[call][who]["seconds"]
+            lines.append([name, f"{1 / seconds:.1f}", f"{unquantised / seconds:.2f}", f"{best / seconds:.2f}"])
     return lines
 
 

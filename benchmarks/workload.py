@@ -14,7 +14,7 @@ from cil_jax.cache import cache_dir
 
 BASE_CLASSES, CLASSES = 60, 100
 VARIANTS = 32
-PHOTOS = 128
+PHOTOS = 256
 # A phase in the middle of IIRC-CIFAR.
 PHASE, PHASES, OLD_COLUMNS, NEW_COLUMNS, COLUMNS = 11, 22, 60, 5, 115
 

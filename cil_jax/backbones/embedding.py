@@ -25,7 +25,8 @@ from cil_jax.training.progress import progress_bar
 # A picture's cache key, and its features, its cut pixels, or why it cannot be read.
 _Read = tuple[bytes, np.ndarray | InputError]
 
-_CPU_PIXELS = 16 * 224**2  # A larger batch is no faster on CPU, and a single picture would wait for all its padding.
+# A larger batch is no faster on CPU, and a single picture would wait for all its padding.
+_CPU_PIXELS, _THREAD_PIXELS = 16 * 224**2, 4 * 224**2
 _CHUNK = 64
 _THREADS = min(cpu.cores(), 16)
 
@@ -42,9 +43,10 @@ class Embedder:
     ) -> None:
         self.network, self.variables, self.transform = network, variables, transform.plain
         size, devices = transform.size, jax.local_device_count()
-        # On a CPU, a transformer is fastest with one picture in each of several threads.
+        # On a CPU, a transformer is fastest with a few pictures in each of several threads.
         self._threaded = mesh.on_cpu() and isinstance(network, Transformer)
-        most = 1 if self._threaded else max(_CPU_PIXELS // size**2, 1) if mesh.on_cpu() else batch_size
+        cpu_pixels = _THREAD_PIXELS if self._threaded else _CPU_PIXELS
+        most = max(cpu_pixels // size**2, 1) if mesh.on_cpu() else batch_size
         self._batch_size = -(-min(batch_size, most) // devices) * devices
         settings = (size, transform.centre, transform.interpolation, jnp.dtype(network.dtype).name)
         statistics = (getattr(network, name, None) for name in ("mean", "std", "heads"))

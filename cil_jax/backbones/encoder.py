@@ -60,7 +60,7 @@ class Encoder:
         network = weights.network if weights else ResNet(ARCHITECTURES[model.backbone], model.stem, model.final_relu)
         if model.precision == "int8" and (isinstance(network, ResNet) or not model.frozen):
             raise InputError("model.precision=int8 needs a frozen transformer")
-        precision = _fastest_precision(network, model.frozen) if model.precision == "auto" else model.precision
+        precision = _fastest_precision(network) if model.precision == "auto" else model.precision
         network = network.clone(dtype=jnp.dtype(precision))
         if model.mirror and (model.frozen or not isinstance(network, ResNet)):
             raise InputError("model.mirror needs a ResNet that is not frozen")
@@ -191,15 +191,12 @@ class FrozenEncoder(Encoder):
         return Embedder(self.network, self.weights.variables, self.transform, self.batch_size, self.weights.sha256)
 
 
-def _fastest_precision(network: Network, frozen: bool) -> str:
+def _fastest_precision(network: Network) -> str:
     if not mesh.on_cpu():
         return "bfloat16"
-    if isinstance(network, ResNet):
-        # Only oneDNN has convolutions in bfloat16.
-        return "bfloat16" if cpu.has_bfloat16() and cpu.has_onednn() else "float32"
-    if frozen and cpu.has_int8():
-        return "int8"
-    return "bfloat16" if cpu.has_bfloat16() else "float32"
+    # Only oneDNN has convolutions in bfloat16. A transformer needs only products.
+    has_kernels = not isinstance(network, ResNet) or cpu.has_onednn()
+    return "bfloat16" if cpu.has_bfloat16() and has_kernels else "float32"
 
 
 def _library() -> str:

@@ -32,11 +32,6 @@ def has_bfloat16() -> bool:
     return description.exists() and "avx512_bf16" in description.read_text()
 
 
-def has_int8() -> bool:
-    """Whether products are faster in int8 than in bfloat16. Every CPU with the latter has instructions for both."""
-    return has_bfloat16() and jax.__version_info__ >= (0, 12, 2)
-
-
 @functools.cache
 def has_onednn() -> bool:
     """Whether XLA hands convolutions to oneDNN when asked to. That depends on its version and on the platform."""

@@ -42,20 +42,15 @@ def test_rounded_features_stay_near_and_do_not_depend_on_the_other_pictures(enco
 
 
 @pytest.mark.parametrize(
-    ("bfloat16", "onednn", "int8", "expected"),
-    [
-        (False, True, False, ["float32", "float32", "float32"]),
-        (True, False, False, ["float32", "bfloat16", "bfloat16"]),
-        (True, True, True, ["bfloat16", "bfloat16", "int8"]),
-    ],
+    ("bfloat16", "onednn", "resnet", "transformer"),
+    [(False, True, "float32", "float32"), (True, False, "float32", "bfloat16"), (True, True, "bfloat16", "bfloat16")],
 )
-def test_auto_takes_what_the_cpu_and_xla_are_fast_at(bfloat16, onednn, int8, expected, encoder, monkeypatch):
+def test_auto_takes_what_the_cpu_and_xla_are_fast_at(bfloat16, onednn, resnet, transformer, encoder, monkeypatch):
     monkeypatch.setattr(mesh, "on_cpu", lambda: True)
-    for name, answer in {"has_bfloat16": bfloat16, "has_onednn": onednn, "has_int8": int8}.items():
-        monkeypatch.setattr(cpu, name, lambda answer=answer: answer)
-    tuned = cil_jax.load_config("cecplus/folders", photos.overrides(encoder) | {"model.frozen": False})
-    encoders = [Encoder.from_config(tiny.config("uahr/demo")), Encoder.from_config(tuned), frozen(encoder, "auto")]
-    assert [one.network.dtype.name for one in encoders] == expected
+    monkeypatch.setattr(cpu, "has_bfloat16", lambda: bfloat16)
+    monkeypatch.setattr(cpu, "has_onednn", lambda: onednn)
+    assert Encoder.from_config(tiny.config("uahr/demo")).network.dtype.name == resnet
+    assert frozen(encoder, "auto").network.dtype.name == transformer
 
 
 def test_a_limit_on_xlas_instructions_rules_out_bfloat16(monkeypatch):
