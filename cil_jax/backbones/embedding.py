@@ -1,11 +1,13 @@
 """From pictures on the host to their features, for a network whose weights are fixed."""
 
+import hashlib
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property, lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from jaxtyping import Array, Float, UInt8
 from cil_jax.backbones.conversion import Network
 from cil_jax.backbones.feature_cache import FeatureCache
 from cil_jax.backbones.vit import Transformer
+from cil_jax.data import augment
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import Encoded, HostImages, picture
 from cil_jax.errors import InputError
@@ -50,7 +53,7 @@ class Embedder:
         self._batch_size = -(-min(batch_size, most) // devices) * devices
         settings = (size, transform.centre, transform.interpolation, jnp.dtype(network.dtype).name)
         statistics = (getattr(network, name, None) for name in ("mean", "std", "heads"))
-        self._cache_name = weights_hash and repr((weights_hash, *settings, *statistics))
+        self._cache_name = weights_hash and repr((weights_hash, _code_hash(), *settings, *statistics))
 
     def __call__(self, images: HostImages, turns: int = 0) -> Float[np.ndarray, "n features"]:
         """Every picture's features, after `turns` right angles anticlockwise. The first unreadable one raises."""
@@ -126,6 +129,13 @@ class Embedder:
     def _prepared(self) -> Any:
         variables = jax.device_put(self.variables, mesh.local_sharding())
         return jax.jit(self.network.prepared)(variables) if isinstance(self.network, Transformer) else variables
+
+
+@lru_cache(maxsize=1)
+def _code_hash() -> str:
+    """Of the files that turn pixels into features, so that no edit of them is answered from the cache."""
+    paths = [*sorted(Path(__file__).parent.glob("*.py")), Path(augment.__file__)]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 @lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,3 +106,15 @@ def test_other_weights_preprocessing_pixels_or_turns_miss_the_cache(encoder, enc
     ]
     assert len({result.tobytes() for result in results}) == sum(encoded) == 6
     np.testing.assert_allclose(results[-1], embedder(encoder)(np.rot90(pixels, axes=(1, 2))), atol=1e-5)
+
+
+def test_an_edit_of_the_encoders_code_misses_the_cache(encoder, encoded, tmp_path, monkeypatch):
+    copy = shutil.copytree(Path(embedding.__file__).parent, tmp_path / "backbones")
+    monkeypatch.setattr(embedding, "__file__", str(copy / "embedding.py"))
+    monkeypatch.setattr(embedding, "_code_hash", embedding._code_hash.__wrapped__)
+    for _ in range(2):
+        embedder(encoder)(weights.images()[:1])
+    assert sum(encoded) == 1
+    (copy / "vit.py").write_text((copy / "vit.py").read_text().replace("epsilon=1e-6", "epsilon=1e-2"))
+    embedder(encoder)(weights.images()[:1])
+    assert sum(encoded) == 2
