@@ -17,7 +17,6 @@ from cil_jax.catalogue import load_method
 from cil_jax.data.feeds import Samples
 from cil_jax.interfaces import Spec, Stage
 from cil_jax.runs.dry_run import find_target, lower_stage
-from cil_jax.runs.environment import environment
 from cil_jax.training import mesh
 
 IMAGES = 5400
@@ -37,7 +36,7 @@ if __name__ == "__main__":
     h100 = find_target("gpu", 1)
     if not h100.described:
         raise SystemExit("install the extra `cuda` first")
-    results: dict[str, Any] = {"environment": environment(), "configs": {}}
+    results: dict[str, Any] = {"jax": jax.__version__, "configs": {}}
     for name in cil_jax.catalogue()["configs"]:
         print(f"Compiling {name}", file=sys.stderr)
         results["configs"][name] = jobs_on_blanks(cil_jax.load_config(name), h100)

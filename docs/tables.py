@@ -176,6 +176,73 @@ def model_figures() -> dict[str, str]:
     }
 
 
+def _stored(name: str) -> dict[str, Any]:
+    return json.loads((DOCS / "results" / f"{name}.json").read_text())
+
+
+def speed_targets() -> str:
+    """The benchmark's ratios beside what they should be."""
+    results = _stored("benchmark-cpu")
+    auto, float32 = ({row["name"]: row for row in one["rows"]} for one in (results, _stored("benchmark-float32")))
+    steps = [name for name in auto if name.startswith("pretrain") or name.endswith("_step")]
+    passes = [*steps, *(name for name in auto if name.endswith(("features", "evaluation")))]
+
+    def span(ratios: Iterable[float]) -> str:
+        ordered = sorted(ratios)
+        return " to ".join(dict.fromkeys(f"{ratio:.2f}" for ratio in (ordered[0], ordered[-1])))
+
+    def speeds(rows: Mapping[str, Any], names: Iterable[str]) -> str:
+        return span(benchmark.against_best_peer(rows[name]) or 0 for name in names if name in rows)
+
+    learning, predicting = benchmark.tables(results)["frozen"][1:3]
+    start = results["predict_s"]
+    memory = span(auto[name]["ours_peak_gb"] / auto[name]["tuned_peak_gb"] for name in steps)
+    rows = [
+        ["Speed of training steps, encoding and evaluation, against the best peer", "0.8", speeds(auto, passes)],
+        ["The same with float32 and AVX2 on both sides", "0.9", speeds(float32, passes)],
+        ["Speed of herding", "1", speeds(auto, ["herding"])],
+        ["Speed of DINOv2-small in `learn` and `predict`", "1.3", span(float(x[2]) for x in (learning, predicting))],
+        ["The same, if ONNX Runtime may use int8", "1.3", span(float(x[3]) for x in (learning, predicting))],
+        ["Time of `cil predict` on one photo, against commit `7d62796`", "0.5", span([start["ours"] / start["release"]])],
+        ["Peak memory of a step, against the tuned peer", "1.5", memory],
+    ]
+    first_step = _stored("benchmark-h100")["configs"]["uahr/cifar100"][0]
+    rows.append(["Kernels in `uahr/cifar100`'s first step on an H100", "650", str(first_step["kernels"])])
+    return markdown(["Figure", "Target", "Measured"], rows)
+
+
+def compiled() -> str:
+    """What `benchmarks/compiled.py` counted, for each config's job of most FLOPs in a step that trains."""
+    rows = []
+    for name, jobs in _stored("benchmark-h100")["configs"].items():
+        if training := [job for job in jobs if job["job"] in ("pretrain", "train")]:
+            job = max(training, key=lambda job: job["flops"])
+            sizes = (job["flops"] / 1e9, job["bytes_per_device"] / 1e9)
+            rows.append([f"`{name}`", str(job["batch"]), str(job["kernels"]), *(f"{size:,.2f}" for size in sizes)])
+    return markdown(["Config", "Batch", "Kernels", "GFLOP", "GB"], rows)
+
+
+def rounding() -> dict[str, str]:
+    """What `benchmarks/precision.py` measured, and short runs of `tree` in each precision."""
+    frozen = [
+        [
+            f"{name}, {one['float32']['test_images']:,} test images",
+            percent(one["float32"]["accuracy"]),
+            *(f"{one[kind]['difference']:+.2f} ± {one[kind]['interval']:.2f}" for kind in ("bfloat16", "int8")),
+        ]
+        for name, one in _stored("benchmark-precision").items()
+    ]
+    paths = sorted(DOCS.glob("results/precision/*.json"))
+    trained = [
+        [path.stem.replace("-", ", seed "), *(percent(stage["pw_js"]) for stage in json.loads(path.read_text())["stages"])]
+        for path in paths
+    ]
+    return {
+        "rounding-frozen": markdown(["Data", "float32", "bfloat16", "int8"], frozen),
+        "rounding-tree": markdown(["Run", *"012345"], trained),
+    }
+
+
 def rewritten(page: Path) -> str:
     """The page's text with fresh tables."""
     tables = {
@@ -197,6 +264,9 @@ def rewritten(page: Path) -> str:
         "steps": steps(),
         "agreement": agreement(),
         "folders": folder_benchmark(),
+        "targets": speed_targets(),
+        "compiled": compiled(),
+        **rounding(),
         **model_figures(),
     }
     for name, (headings, *lines) in benchmark.tables(
