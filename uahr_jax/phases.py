@@ -118,7 +118,7 @@ class Phases:
         }
         if self._both_predictions and getattr(state, "tree", None):
             by_head = scorer(rows, state=replace(state, tree=None))[:, :seen] >= 0
-            record["head_pw_js"] = float(100 * metrics.precision_weighted_jaccard(by_head, true).mean())
+            record["head_pw_js"] = float((100 * metrics.precision_weighted_jaccard(by_head, true)).mean())
         parents = getattr(state, "parents", None)
         return record if parents is None or not index else record | self._judge_parents(index, np.asarray(parents))
 
