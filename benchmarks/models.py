@@ -3,7 +3,7 @@
     python -m benchmarks.models CIFAR_FOLDERS
 
 CIFAR_FOLDERS has `train/CLASS/` and `test/CLASS/`. The weights are downloaded and the programs compiled beforehand,
-and every timed image is new to the feature cache. About half an hour on two cores.
+and every timed image is new to the feature cache.
 """
 
 import json

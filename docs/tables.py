@@ -161,19 +161,13 @@ def folder_benchmark() -> str:
     return markdown(["Run", "Last pw-JS", "Average pw-JS", "Parents right (%)"], rows)
 
 
-def model_figures() -> dict[str, str]:
-    """What `benchmarks/models.py` measured."""
-    stored = json.loads((DOCS / "results" / "benchmark-models.json").read_text())
-    times = (
-        [name, f"{figures['seconds']:.1f}", f"{figures['peak_gb']:.2f}" if "peak_gb" in figures else "-"]
-        for name, figures in stored["times"].items()
-    )
+def guide() -> str:
+    """The accuracy that `benchmarks/models.py` measured."""
+    accuracy = _stored("benchmark-models")["accuracy"]
     groups = {"all": "All 25 classes", "first": "The first 20", "second": "The five from five images each"}
-    accuracy = ([title, percent(stored["accuracy"][key])] for key, title in groups.items())
-    return {
-        "models": markdown(["Command", "Seconds", "Peak GB"], times),
-        "guide": markdown(["Test images of", "Accuracy (%)"], accuracy),
-    }
+    return markdown(
+        ["Test images of", "Accuracy (%)"], ([name, percent(accuracy[key])] for key, name in groups.items())
+    )
 
 
 def _stored(name: str) -> dict[str, Any]:
@@ -203,7 +197,11 @@ def speed_targets() -> str:
         ["Speed of herding", "1", speeds(auto, ["herding"])],
         ["Speed of DINOv2-small in `learn` and `predict`", "1.3", span(float(x[2]) for x in (learning, predicting))],
         ["The same, if ONNX Runtime may use int8", "1.3", span(float(x[3]) for x in (learning, predicting))],
-        ["Time of `cil predict` on one photo, against commit `7d62796`", "0.5", span([start["ours"] / start["release"]])],
+        [
+            "Time of `cil predict` on one photo, against commit `7d62796`",
+            "0.5",
+            span([start["ours"] / start["release"]]),
+        ],
         ["Peak memory of a step, against the tuned peer", "1.5", memory],
     ]
     first_step = _stored("benchmark-h100")["configs"]["uahr/cifar100"][0]
@@ -234,7 +232,10 @@ def rounding() -> dict[str, str]:
     ]
     paths = sorted(DOCS.glob("results/precision/*.json"))
     trained = [
-        [path.stem.replace("-", ", seed "), *(percent(stage["pw_js"]) for stage in json.loads(path.read_text())["stages"])]
+        [
+            path.stem.replace("-", ", seed "),
+            *(percent(stage["pw_js"]) for stage in json.loads(path.read_text())["stages"]),
+        ]
         for path in paths
     ]
     return {
@@ -267,7 +268,7 @@ def rewritten(page: Path) -> str:
         "targets": speed_targets(),
         "compiled": compiled(),
         **rounding(),
-        **model_figures(),
+        "guide": guide(),
     }
     for name, (headings, *lines) in benchmark.tables(
         json.loads((DOCS / "results" / "benchmark-cpu.json").read_text())

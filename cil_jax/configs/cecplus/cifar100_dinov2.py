@@ -2,7 +2,7 @@
 
     cil run cecplus/cifar100_dinov2
 
-The first run encodes 47,400 images, which takes over an hour on two cores. `docs/results.md` has its scores.
+The first run encodes 47,400 images. `docs/results.md` has its scores.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     cil run uahr/cifar100_small
 
-About an hour on two cores. `docs/results.md` has its scores.
+About an hour on two cores in float32. `docs/results.md` has its scores.
 """
 
 from ml_collections import ConfigDict
