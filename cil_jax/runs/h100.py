@@ -45,7 +45,7 @@ def devices(count: int) -> tuple[Any, ...]:
     topology = f"1x{hosts}x{min(count, _DEVICES_PER_HOST)}"
     try:
         found = topologies.get_topology_desc(platform="cuda", target_config=_DESCRIPTION, topology=topology)
-    except NotImplementedError:
+    except NotImplementedError:  # What JAX raises for a platform that has no plugin.
         return ()
     return tuple(found.devices[:count])
 
