@@ -31,9 +31,8 @@ class State(learner.State):
 class SessionLearner(learner.Learner):
     """The protocol of Tao et al. (2020), whose published rows these methods are.
 
-    As there, BatchNorm keeps the base session's statistics. Unlike there, the base session is the pretraining that all
-    few-shot methods here share, new columns are imprinted from class means, and every layer trains and not only the
-    last block.
+    Unlike there, the base session is the pretraining that all few-shot methods here share, new columns are imprinted
+    from class means, every layer trains, and BatchNorm keeps the base session's statistics.
     """
 
     imprints = True

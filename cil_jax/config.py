@@ -21,6 +21,7 @@ _OPTIONAL: dict[str, type] = {
     "pirl.per_class": int,
     "data.class_size": int,
     "train.muon_rate": float,
+    "train.max_decays": int,
     "tree.threshold": float,
 }
 _OPTIONAL |= dict.fromkeys(("data.dir", "data.splits", "data.hierarchy", "model.pretrained"), str)

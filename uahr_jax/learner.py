@@ -49,6 +49,7 @@ class PhaseLearner(learner.Learner):
         require_sizes(config)
         require_range(config, "train.temperature", low=0.01)
         require_range(config, "train.plateau_threshold", high=1)
+        require_range(config, "train.max_decays", low=1)
         require_range(config, "tree.kinship")
         require_range(config, "tree.scale", low=0.01)
         super().__init__(config, spec)
@@ -93,6 +94,7 @@ class PhaseLearner(learner.Learner):
         if validated := train.schedule == "plateau":
             hyper |= {
                 "validation": self.encoder.held_feed(stage.validation or stage.own),
+                "max_decays": np.int32(train.max_decays or steps),
                 "patience": np.int32(train.decay_epochs),
                 "plateau_threshold": np.float32(train.plateau_threshold),
             }

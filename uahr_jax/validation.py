@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from cil_jax.backbones.encoder import Encoder
 from cil_jax.rehearsal.heads import head_logits
 from cil_jax.rehearsal.network import label_sets
-from cil_jax.training.job import Metrics
+from cil_jax.training.job import ENDED, Metrics
 from cil_jax.training.sgd import Hyper, Training
 from uahr_jax.metrics import precision_weighted_jaccard
 
@@ -35,4 +35,5 @@ class FollowPlateau:
 
         score = jax.lax.fori_loop(0, -(-feed.count // size), add, jnp.float32(0)) / feed.count
         plateau = carry.plateau.update(score, hyper["plateau_threshold"], hyper["patience"])
-        return replace(carry, plateau=plateau), {"validation_pw_js": 100 * score}
+        ended = plateau.decays >= hyper["max_decays"]
+        return replace(carry, plateau=plateau), {"validation_pw_js": 100 * score, ENDED: ended}

@@ -78,12 +78,16 @@ class EpisodeLoss:
             return refined(params["maps"], prototypes, old, jnp.ones(len(learnt), bool))
 
         queries, labels = (x[offered : offered + self.queries] for x in (features, batch.labels))
-        variables = {"params": params["relation"], "batch_stats": stats["relation"]}
-        options: Any = {"train": True, "mutable": "batch_stats", "rngs": dropout_key}
-        logits, updated = Relation().apply(variables, queries, jnp.concatenate([*map(episode, keys)]), **options)
-        logits, labels = logits.reshape(-1, len(learnt)), labels.repeat(_EPISODES)
+        relation_stats, episodes = stats["relation"], []
+        for number, key in enumerate(keys):  # Each episode has its own statistics for BatchNorm.
+            variables = {"params": params["relation"], "batch_stats": relation_stats}
+            options: Any = {"train": True, "mutable": "batch_stats", "rngs": jax.random.fold_in(dropout_key, number)}
+            logits, updated = Relation().apply(variables, queries, episode(key), **options)
+            relation_stats = updated["batch_stats"]
+            episodes.append(logits)
+        logits, labels = jnp.concatenate(episodes), jnp.tile(labels, _EPISODES)
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-        stats = {"encoder": encoder_stats, "relation": updated["batch_stats"]}
+        stats = {"encoder": encoder_stats, "relation": relation_stats}
         return loss, (stats, {"accuracy": 100 * (logits.argmax(1) == labels).mean()})
 
 

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from cil_jax.backbones.encoder import Features
 from cil_jax.config import require_range
 from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Logits, similarity
+from cil_jax.rehearsal.heads import Logits
 from cil_jax.rehearsal.learner import Learner
 from cil_jax.rehearsal.losses import Columns, Scalar
 from cil_jax.rehearsal.network import Outputs, supervised
@@ -43,7 +43,9 @@ def unified(outputs: Outputs, labels: Int[Array, "n"], hyper: Hyper, exclusive: 
     assert outputs.head and outputs.teacher_features is not None
     entropy, _ = supervised(outputs, labels, hyper, exclusive)
     drift = feature_drift(outputs.features, outputs.teacher_features)
-    ranking = ranking_loss(similarity(outputs.head, outputs.features), labels, hyper["columns"], hyper["margin"])
+    # As in the authors' code, the cosines are taken back out of the logits, so this loss also trains the scale.
+    cosines = outputs.logits / jax.lax.stop_gradient(outputs.head["scale"])
+    ranking = ranking_loss(cosines, labels, hyper["columns"], hyper["margin"])
     metrics = {"cross_entropy": entropy, "drift": drift, "ranking": ranking}
     return entropy + hyper["feature_weight"] * drift + ranking, metrics
 

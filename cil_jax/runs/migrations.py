@@ -23,6 +23,7 @@ _ADDED_KEYS: dict[str | None, dict[str, dict[str, Any]]] = {
     },
     "uahr": {
         "data": {"hierarchy": None, "class_size": None},
+        "train": {"max_decays": None},
         "uahr": {"entropy_threshold": 0.5},
         "tree": {
             "predict": False,

@@ -12,6 +12,8 @@ Metrics = dict[str, Array]
 Step = Callable[[Any, Any, Any], tuple[Any, Metrics]]
 Result = TypeVar("Result")
 
+ENDED = "ended"
+
 
 class Feed(Protocol):
     """A pytree of data on the devices, from which batches are cut inside the jitted step."""
@@ -58,7 +60,8 @@ class Job:
         carry: The first carry.
         hyper: Traced values that stay fixed through the job: rates, loss weights, masks, a teacher.
         steps: Steps in all. The last epoch may be short.
-        end_epoch: `(carry, hyper) -> (carry, metrics)`, pure, called after each epoch.
+        end_epoch: `(carry, hyper) -> (carry, metrics)`, pure, called after each epoch. A metric `ENDED` that is true
+            makes that epoch the last.
         items_per_step: For the rate in the progress bar, with `unit`.
         convolutional: On CPU such a job is stepped from Python, because XLA:CPU runs a convolution's gradient
             tens of times slower inside a compiled loop.

@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from cil_jax.errors import DivergedError
 from cil_jax.training import mesh, preemption
-from cil_jax.training.job import Job, Metrics, Stream
+from cil_jax.training.job import ENDED, Job, Metrics, Stream
 from cil_jax.training.programs import device_feed, programs, stride
 from cil_jax.training.progress import progress_bar
 
@@ -21,6 +21,7 @@ class Progress(NamedTuple):
     Attributes:
         metrics: The means over the epoch that has just ended.
         totals: In the middle of an epoch, the sums of its metrics so far.
+        ended: The job has ended before its last step. Unless it is mapped, `steps_done` then says that it is complete.
     """
 
     steps_done: int
@@ -28,6 +29,7 @@ class Progress(NamedTuple):
     metrics: dict[str, Any] | None = None
     totals: dict[str, Any] | None = None
     finite: Any = True
+    ended: Any = False
 
 
 def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None = None) -> Iterator[Progress]:
@@ -39,7 +41,7 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None 
         DivergedError: In place of an epoch whose metrics or carry are not finite, unless the job is mapped.
         Preempted: After yielding the progress up to the step at which a signal came.
     """
-    steps_done, carry, _, totals, _ = start or Progress(0, job.carry)
+    steps_done, carry, _, totals, *_ = start or Progress(0, job.carry)
     label, items, compiled = label or job.name, job.items_per_step, programs(job)
     feed, hyper, key = mesh.replicate((device_feed(job), job.hyper, key))
     with progress_bar(label, job.steps * items, job.unit, steps_done * items) as bar:
@@ -70,6 +72,7 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None 
             if job.end_epoch and done == length:
                 carry, ending = compiled.finish(carry, hyper)
             parts, ending, finite = jax.device_get((parts, ending, compiled.finite(carry)))
+            ended = ending.pop(ENDED, np.zeros_like(finite))
             totals = {name: np.cumsum([part[name] for part in parts], 0, float)[-1].tolist() for name in parts[0]}
             means = {name: np.divide(total, length) for name, total in totals.items()} | ending
             finite = np.all([finite, *(np.isfinite(np.asarray(mean)) for mean in means.values())], 0)
@@ -79,7 +82,9 @@ def epochs(job: Job, key: PRNGKeyArray, label: str = "", start: Progress | None 
             if metrics and not job.axes:
                 bar.set_postfix(metrics, refresh=False)
             totals = None if done == length else totals
-            yield Progress(steps_done, carry, metrics, totals, finite)
+            if not job.axes and ended:
+                steps_done = job.steps
+            yield Progress(steps_done, carry, metrics, totals, finite, ended)
             if stop:
                 raise stop
 

@@ -31,7 +31,7 @@ def epochs(
     """`loop.epochs` for jobs of one `signature` that start at the same step, in chunks that fit the memory.
 
     Yields:
-        The progress of the chunk's jobs, by their positions. A job that is not `finite` is left out from then on.
+        The progress of the chunk's jobs, by their positions. A job that has ended or diverged is then left out.
     """
     axes = Axes(_differing([job.feed for job in jobs]), _differing([job.hyper for job in jobs]), _differing(keys)[0])
     size = _chunk_size(jobs, keys, axes)
@@ -44,8 +44,8 @@ def epochs(
         alive = set(chunk)
         for all_of in loop.epochs(job, key, label, Progress(starts[0].steps_done, carry, None, totals)):
             on_host = all_of._replace(carry=jax.device_get(all_of.carry))
-            yield (progress := {at: _variant(on_host, at - first) for at in sorted(alive)})
-            if not (alive := {at for at in alive if progress[at].finite}):
+            yield (progress := {at: _variant(on_host, at - first, job.steps) for at in sorted(alive)})
+            if not (alive := {at for at in alive if progress[at].finite and not progress[at].ended}):
                 break
 
 
@@ -100,7 +100,8 @@ def _memory() -> int:
     return int(_SHARE_OF_MEMORY * limit) if limit else _CPU_BYTES
 
 
-def _variant(progress: Progress, at: int) -> Progress:
+def _variant(progress: Progress, at: int, steps: int) -> Progress:
     metrics, totals = (both and {name: both[name][at] for name in both} for both in (progress.metrics, progress.totals))
     carry = jax.tree.map(lambda leaf: np.array(leaf[at]), progress.carry)
-    return Progress(progress.steps_done, carry, metrics, totals, progress.finite[at])
+    ended = progress.ended[at]
+    return Progress(steps if ended else progress.steps_done, carry, metrics, totals, progress.finite[at], ended)

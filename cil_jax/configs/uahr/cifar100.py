@@ -25,6 +25,7 @@ def get_config() -> ConfigDict:
             "decay_epochs": 10,
             "decay_factor": 0.1,
             "plateau_threshold": 1e-3,
+            "max_decays": placeholder(int),
             "momentum": 0.9,
             "nesterov": False,
             "weight_decay": 1e-5,

@@ -1,9 +1,9 @@
 import errno
-import gc
 import json
 import os
-import resource
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -70,22 +70,30 @@ def series(request, run, tmp_path):
     return checkpoints.Series(run / "checkpoints" / "stages")
 
 
-# Orbax leaves half-made event loops behind when it fails.
-@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+# In a process of its own: without files, Orbax leaves half-made event loops behind, and pytest cannot report them.
+WITH_FEW_FILES = """
+import os, resource, sys
+from pathlib import Path
+from cil_jax.runs import checkpoints
+
+series, failures = checkpoints.Series(Path(sys.argv[1])), 0
+tree, limits = series.read(series.numbers()[-1]).tree, resource.getrlimit(resource.RLIMIT_NOFILE)
+os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
+for spare in range(6):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + spare, limits[1]))
+    try:
+        assert series.latest(lambda: tree)
+    except OSError:
+        failures += 1
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+print(failures)
+"""
+
+
 def test_really_running_out_of_files_condemns_no_checkpoint(series):
-    tree, before, failures = series.read(series.numbers()[-1]).tree, tiny.contents(series.folder), 0
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
-    for spare in range(6):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + spare, limits[1]))
-        try:
-            assert series.latest(lambda: tree)
-        except OSError:
-            failures += 1
-        finally:
-            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    gc.collect()
-    assert failures
+    before = tiny.contents(series.folder)
+    assert int(subprocess.check_output([sys.executable, "-c", WITH_FEW_FILES, series.folder])) > 0
     assert tiny.contents(series.folder) == before
 
 
