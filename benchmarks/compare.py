@@ -80,7 +80,7 @@ def _measure(part: str, workload: Workload, results: dict[str, Any]) -> None:
 def _hardware() -> tuple[str, bool]:
     import jax
 
-    from cil_jax.training import cpu
+    from cil_jax.devices import cpu
 
     return jax.devices()[0].device_kind, cpu.has_bfloat16()
 

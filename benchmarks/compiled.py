@@ -13,11 +13,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import cil_jax
-from cil_jax.catalogue import load_method
+from cil_jax.core.catalogue import load_method
 from cil_jax.data.feeds import Samples
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.runs.dry_run import find_target, lower_stage
-from cil_jax.training import mesh
+from cil_jax.devices import mesh
+from cil_jax.engine.dry_run import find_target, lower_stage
+from cil_jax.engine.interfaces import Spec, Stage
 
 IMAGES = 5400
 

@@ -11,10 +11,10 @@ import timm
 import torch
 import transformers
 
-from cil_jax.backbones import pretrained
-from cil_jax.backbones.embedding import Embedder
 from cil_jax.data import pictures
 from cil_jax.data.augment import Transform
+from cil_jax.networks import pretrained
+from cil_jax.networks.embedding import Embedder
 
 TIMM = ("timm/resnet18.tv_in1k", "timm/resnet50.a1_in1k", "timm/vit_base_patch16_224.augreg_in21k")
 DINOV2 = "facebook/dinov2-small"

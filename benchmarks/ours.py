@@ -15,12 +15,13 @@ import cil_jax
 from benchmarks import workload as sizes
 from benchmarks.workload import Timed, Workload
 from cecplus_jax.cecplus import CecPlus
-from cil_jax import sharing
-from cil_jax.cache import cache_dir
+from cil_jax.core import sharing
+from cil_jax.core.cache import cache_dir
+from cil_jax.core.job import Job
 from cil_jax.data.feeds import Samples
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.training import loop, mesh, stacking
-from cil_jax.training.job import Job
+from cil_jax.devices import mesh
+from cil_jax.engine import loop, stacking
+from cil_jax.engine.interfaces import Spec, Stage
 from uahr_jax.uahr import Uahr
 
 FEW_SHOT = Spec(sizes.CLASSES, 9, sizes.BASE_CLASSES, 5, 500)

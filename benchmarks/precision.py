@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 import cil_jax
-from cil_jax.backbones.encoder import Encoder
 from cil_jax.data.dataset import Encoded
-from cil_jax.training import mesh
+from cil_jax.devices import mesh
+from cil_jax.networks.encoder import Encoder
 
 OUTPUT = Path(__file__).parent / "out" / "precision.json"
 PRECISIONS = ("float32", "bfloat16", "int8")

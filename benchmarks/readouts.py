@@ -15,9 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import cil_jax
-from cil_jax.runs import checkpoints, workdir
-from cil_jax.runs.scoring import encode
-from cil_jax.training import loop
+from cil_jax.engine import checkpoints, loop, workdir
+from cil_jax.engine.scoring import encode
 from uahr_jax.phases import Phases
 from uahr_jax.tree.readout import Readout, choose_parents
 

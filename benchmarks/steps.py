@@ -15,10 +15,11 @@ from typing import Any
 import jax
 
 import cil_jax
-from cil_jax.runs.environment import environment
-from cil_jax.runs.runner import Experiment
-from cil_jax.training import loop, mesh
-from cil_jax.training.job import Job, drive
+from cil_jax.core.job import Job, drive
+from cil_jax.devices import mesh
+from cil_jax.engine import loop
+from cil_jax.engine.environment import environment
+from cil_jax.engine.runner import Experiment
 
 BATCH, ROUNDS = 128, 4
 _SETTINGS = {"model.backbone": "resnet20", "augment.size": 32, "augment.pad": 4, "train.batch_size": BATCH}

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 import cil_jax
 from benchmarks import photos
-from cil_jax.cache import cache_dir
+from cil_jax.core.cache import cache_dir
 
 BASE_CLASSES, CLASSES = 60, 100
 VARIANTS = 32

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from cecplus_jax.krrm import Params, Vectors
-from cil_jax.training.geometry import EXACT, normalise
+from cil_jax.parts.geometry import EXACT, normalise
 
 Pairs = Float[Array, "classes n"]
 

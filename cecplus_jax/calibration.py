@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cil_jax.training.geometry import EXACT, cosine, normalise
+from cil_jax.parts.geometry import EXACT, cosine, normalise
 
 Prototypes = Float[Array, "classes d"]
 

@@ -12,16 +12,16 @@ from cecplus_jax import attention, krrm
 from cecplus_jax.baselines.prototypes import Prototypes, State
 from cecplus_jax.episodes import EpisodeFeed, cache_features, shortfall
 from cecplus_jax.pirl import MODULES, PirlLoss
-from cil_jax.backbones.encoder import Features
-from cil_jax.config import require_choice, require_range
+from cil_jax.core.config import require_choice, require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.job import Job, Jobs
 from cil_jax.data.feeds import PADDING
 from cil_jax.data.orders import class_members
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.training.geometry import cosine
-from cil_jax.training.job import Job, Jobs
-from cil_jax.training.memory import herd
-from cil_jax.training.sgd import SgdStep, Training, sgd_hyper
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Features
+from cil_jax.parts.geometry import cosine
+from cil_jax.parts.memory import herd
+from cil_jax.parts.sgd import SgdStep, Training, sgd_hyper
 
 KNOWLEDGE = ("prototypes", "trainable", "features")
 

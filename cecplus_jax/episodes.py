@@ -8,13 +8,13 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from cil_jax.backbones.encoder import Encoder, Features, Variables
+from cil_jax.core.job import Jobs
+from cil_jax.core.sharing import shared
 from cil_jax.data.feeds import Samples
 from cil_jax.data.orders import draw_episode
-from cil_jax.interfaces import Spec
-from cil_jax.sharing import shared
-from cil_jax.training.job import Jobs
-from cil_jax.training.whitening import Whitening
+from cil_jax.engine.interfaces import Spec
+from cil_jax.networks.encoder import Encoder, Features, Variables
+from cil_jax.parts.whitening import Whitening
 
 TURNS = 4
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from cil_jax.catalogue import require_known
+from cil_jax.core.catalogue import require_known
 
 Params = dict[str, Array]
 Vectors = Float[Array, "n d"]

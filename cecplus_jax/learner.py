@@ -10,15 +10,15 @@ from ml_collections import ConfigDict
 
 from cecplus_jax.baselines.prototypes import require_off
 from cecplus_jax.pretraining import Pretraining
-from cil_jax.backbones.encoder import Features
-from cil_jax.config import require_range
+from cil_jax.core.config import require_range
+from cil_jax.core.job import Job, Jobs
 from cil_jax.data.feeds import Samples
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal import learner
-from cil_jax.rehearsal.heads import cosine_head
-from cil_jax.rehearsal.network import NetworkLoss, supervised
-from cil_jax.training.job import Job, Jobs
-from cil_jax.training.sgd import Loss, SgdStep, Training, require_batch_size, sgd_hyper
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Features
+from cil_jax.parts import learner
+from cil_jax.parts.heads import cosine_head
+from cil_jax.parts.network import NetworkLoss, supervised
+from cil_jax.parts.sgd import Loss, SgdStep, Training, require_batch_size, sgd_hyper
 
 
 @struct.dataclass

@@ -8,10 +8,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from cecplus_jax import attention, krrm
 from cecplus_jax.episodes import Episode
-from cil_jax.catalogue import require_known
-from cil_jax.training.geometry import cosine
-from cil_jax.training.job import Metrics
-from cil_jax.training.sgd import Hyper
+from cil_jax.core.catalogue import require_known
+from cil_jax.core.job import Metrics
+from cil_jax.parts.geometry import cosine
+from cil_jax.parts.sgd import Hyper
 
 # Classes come first, so that every reduction over them runs along whole rows of queries.
 Scores = Float[Array, "classes n"]

@@ -9,14 +9,14 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Encoder, Variables
-from cil_jax.config import require_range
+from cil_jax.core.config import require_range
+from cil_jax.core.job import Job, Jobs, Metrics
 from cil_jax.data.feeds import Batch
 from cil_jax.data.orders import Episodes
-from cil_jax.interfaces import Stage
-from cil_jax.training.geometry import cosine
-from cil_jax.training.job import Job, Jobs, Metrics
-from cil_jax.training.sgd import Hyper, Loss, SgdStep, Training, require_sizes, sgd_hyper
+from cil_jax.engine.interfaces import Stage
+from cil_jax.networks.encoder import Encoder, Variables
+from cil_jax.parts.geometry import cosine
+from cil_jax.parts.sgd import Hyper, Loss, SgdStep, Training, require_sizes, sgd_hyper
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
 from cecplus_jax import metrics, published, splits
-from cil_jax.config import require_choice, require_range
+from cil_jax.core.config import require_choice, require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.layout import Layout
 from cil_jax.data.feeds import Samples
 from cil_jax.data.sources import load_dataset
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Record, Scorer, Spec, Stage
-from cil_jax.report.layout import Layout
-from cil_jax.training.memory import replayed
+from cil_jax.engine.interfaces import Record, Scorer, Spec, Stage
+from cil_jax.parts.memory import replayed
 
 
 class Sessions:

@@ -6,10 +6,10 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from jaxtyping import Int
 
+from cil_jax.core.errors import InputError
+from cil_jax.core.sharing import shared
 from cil_jax.data import files, split_files
 from cil_jax.data.dataset import Dataset, Split
-from cil_jax.errors import InputError
-from cil_jax.sharing import shared
 
 Rows = Int[np.ndarray, "n"]
 

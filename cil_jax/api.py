@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
-from cil_jax.catalogue import shipped_configs, shipped_sweeps
-from cil_jax.config import load_config
-from cil_jax.errors import InputError
-from cil_jax.storage import in_bucket, place
-from cil_jax.sweeps import definition
-from cil_jax.sweeps.definition import Sweep
-from cil_jax.user_files import Paths, import_files, listed
+from cil_jax.core.catalogue import shipped_configs, shipped_sweeps
+from cil_jax.core.config import load_config
+from cil_jax.core.errors import InputError
+from cil_jax.core.storage import in_bucket, place
+from cil_jax.core.sweep import Sweep, load_sweep
+from cil_jax.core.sweep import members as sweep_members
+from cil_jax.core.user_files import Paths, import_files, listed
 
 if TYPE_CHECKING:
     from cil_jax.models.model import Model
@@ -55,7 +55,7 @@ def run(
     import_files(imports)
     own = _as_workdir(config)
     config = load_config(_stored_config(own) if own else config, overrides)
-    from cil_jax.runs.runner import Rerun, run_experiment
+    from cil_jax.engine.runner import Rerun, run_experiment
 
     default = own or Path("runs", f"{config.name}-{config.method}".replace("/", "-"))
     return run_experiment(config, place(workdir or default), Rerun(overwrite, allow_code_change))
@@ -83,7 +83,7 @@ def dry_run(
     import_files(imports)
     own = _as_workdir(config)
     config = load_config(_stored_config(own) if own else config, overrides)
-    from cil_jax.runs import dry_run
+    from cil_jax.engine import dry_run
 
     return dry_run.dry_run(config, platform, devices)
 
@@ -119,9 +119,9 @@ def sweep(
         >>> cil_jax.sweep(cil_jax.Sweep("cecplus/demo", grid={"pirl.top_k": [5, 20]}), "runs/top_k")
     """
     import_files(imports)
-    members = definition.members(definition.load_sweep(sweep, base), overrides or {})
-    from cil_jax.runs.runner import Rerun
-    from cil_jax.sweeps.running import run_sweep
+    members = sweep_members(load_sweep(sweep, base), overrides or {})
+    from cil_jax.engine.runner import Rerun
+    from cil_jax.experiments.sweep import run_sweep
 
     name = "" if isinstance(sweep, Sweep) else sweep if sweep in shipped_sweeps() else Path(sweep).stem
     parts = ("sweep", name, members[0].config.name if base or not name else "")
@@ -166,7 +166,7 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     Args:
         coordinator: `HOST:PORT` of process 0.
     """
-    from cil_jax.training import hosts
+    from cil_jax.devices import hosts
 
     hosts.connect(coordinator, processes, process_id)
 
@@ -261,6 +261,6 @@ def _as_workdir(config: str | os.PathLike[str] | ConfigDict) -> Path | None:
 
 
 def _stored_config(workdir: Path) -> ConfigDict:
-    from cil_jax.runs.workdir import stored_config
+    from cil_jax.engine.workdir import stored_config
 
     return stored_config(workdir)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import rows as benchmark
-from cil_jax.report.layout import percent
+from cil_jax.core.layout import percent
+from cil_jax.core.sweep import load_sweep
 from cil_jax.report.statistics import estimate
-from cil_jax.sweeps.definition import load_sweep
 
 DOCS = Path(__file__).parent
 PAGES = (

@@ -7,7 +7,7 @@ cil sweep examples/new_loss.py
 from typing import Any
 
 import cil_jax
-from cil_jax.training.geometry import normalise
+from cil_jax.parts.geometry import normalise
 from uahr_jax.uahr import Uahr
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 import cil_jax
 from cecplus_jax.baselines.prototypes import Prototypes
-from cil_jax.training.geometry import normalise
+from cil_jax.parts.geometry import normalise
 
 
 @cil_jax.register("cecplus", "ridge")

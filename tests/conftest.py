@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    from cil_jax.training import mesh
+    from cil_jax.devices import mesh
 
     mesh.prepare()
 

@@ -43,7 +43,7 @@ def test_a_taught_model_and_its_export_agree_on_any_batch_and_size(example, tmp_
     lines = example("teach.py", first, second, photos.folder(tmp_path / "c", 50, car=1))
     assert lines == ["Learned {'car': 2, 'snow': 1}", "Learned {'bücher 本': 2}", f"{tmp_path}/c/car/50.png ['car']"]
 
-    monkeypatch.setattr("cil_jax.training.cpu.has_bfloat16", lambda: False)  # An export computes in float32.
+    monkeypatch.setattr("cil_jax.devices.cpu.has_bfloat16", lambda: False)  # An export computes in float32.
     for kinds, size in ((["car", "bücher 本", "snow"], (48, 40)), (["snow"], (230, 500))):
         pictures = {f"{kind}.png": photos.picture(kind, 51, size) for kind in kinds}
         np.save("pixels.npy", np.stack(list(pictures.values())))

@@ -7,14 +7,15 @@ import pytest
 from PIL import Image
 
 import cil_jax
-from cil_jax.catalogue import load_method
 from cil_jax.cli.main import main
+from cil_jax.core.catalogue import load_method
 from cil_jax.data.feeds import Samples
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.runs.dry_run import lower_stage
-from cil_jax.runs.runner import Experiment
-from cil_jax.training import loop, mesh
-from cil_jax.training.sgd import Training
+from cil_jax.devices import mesh
+from cil_jax.engine import loop
+from cil_jax.engine.dry_run import lower_stage
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.engine.runner import Experiment
+from cil_jax.parts.sgd import Training
 from tests import photos, tiny
 
 METHODS = [name.replace("*", "demo") for name in cil_jax.catalogue()["methods"]]

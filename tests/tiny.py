@@ -12,10 +12,11 @@ import pytest
 import cil_jax
 from benchmarks import processes
 from cil_jax.cli.main import main
-from cil_jax.runs.runner import Experiment
-from cil_jax.training import loop, preemption
-from cil_jax.training.job import drive
-from cil_jax.training.sgd import Training
+from cil_jax.core.job import drive
+from cil_jax.devices import preemption
+from cil_jax.engine import loop
+from cil_jax.engine.runner import Experiment
+from cil_jax.parts.sgd import Training
 
 _BOTH = {"data.train_per_class": 20, "data.test_per_class": 4, "augment.size": 8, "train.batch_size": 32}
 OVERRIDES = {

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cil_jax.rehearsal.losses import Scalar
-from cil_jax.training.geometry import EXACT, class_means, class_sums
+from cil_jax.parts.geometry import EXACT, class_means, class_sums
+from cil_jax.parts.losses import Scalar
 
 
 def extension_loss(

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cil_jax.catalogue import require_known
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.rehearsal.losses import Probabilities, Scalar
-from cil_jax.training.geometry import EXACT
+from cil_jax.core.catalogue import require_known
+from cil_jax.parts.geometry import EXACT
+from cil_jax.parts.heads import Logits
+from cil_jax.parts.losses import Probabilities, Scalar
 from uahr_jax.losses import FORMS
 
 NO_PARENT = -1

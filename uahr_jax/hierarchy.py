@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import files, split_files
 from cil_jax.data.dataset import Dataset
 from cil_jax.data.folders import class_name
 from cil_jax.data.sources import IMAGENETS
-from cil_jax.errors import InputError
 
 Order = list[list[str]]
 

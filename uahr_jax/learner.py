@@ -9,13 +9,13 @@ from flax import struct
 from jaxtyping import PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Features
-from cil_jax.config import require_range
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal import learner
-from cil_jax.rehearsal.heads import Head, Logits, linear_head
-from cil_jax.training.job import Job, Jobs
-from cil_jax.training.sgd import Plateau, SgdStep, Training, require_sizes, sgd_hyper
+from cil_jax.core.config import require_range
+from cil_jax.core.job import Job, Jobs
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Features
+from cil_jax.parts import learner
+from cil_jax.parts.heads import Head, Logits, linear_head
+from cil_jax.parts.sgd import Plateau, SgdStep, Training, require_sizes, sgd_hyper
 from uahr_jax.tree.readout import Readout, choose_parents
 from uahr_jax.validation import FollowPlateau
 

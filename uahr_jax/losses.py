@@ -3,8 +3,8 @@
 import jax
 from jaxtyping import Array, Int
 
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.rehearsal.losses import Columns, Probabilities, Scalar, binary_cross_entropy
+from cil_jax.parts.heads import Logits
+from cil_jax.parts.losses import Columns, Probabilities, Scalar, binary_cross_entropy
 
 # Where the paper and its released code differ, a function takes one of these.
 FORMS = ("paper", "released")

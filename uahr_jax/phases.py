@@ -10,16 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
-from cil_jax import checksums
-from cil_jax.catalogue import load_method
-from cil_jax.config import require_choice, require_range
+from cil_jax.core import checksums
+from cil_jax.core.catalogue import load_method
+from cil_jax.core.config import require_choice, require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.sharing import shared
 from cil_jax.data.dataset import HostImages
 from cil_jax.data.feeds import Samples
 from cil_jax.data.sources import load_dataset
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Record, Scorer, Spec, Stage
-from cil_jax.sharing import shared
-from cil_jax.training.memory import Labelled, replayed
+from cil_jax.engine.interfaces import Record, Scorer, Spec, Stage
+from cil_jax.parts.memory import Labelled, replayed
 from uahr_jax import hierarchy, metrics, presentation
 from uahr_jax.splits import Splits, cut_to_size
 

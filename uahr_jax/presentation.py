@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cil_jax.report.layout import Layout
+from cil_jax.core.layout import Layout
 
 # pw-JS by phase, from Table 2 and Fig. 6 of the UAHR paper (Yang, Zhu, Zheng and Cao, NeurIPS 2022).
 PUBLISHED = {

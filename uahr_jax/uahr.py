@@ -11,17 +11,17 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Encoder, Features
-from cil_jax.catalogue import require_known
-from cil_jax.config import require_choice, require_range
+from cil_jax.core.catalogue import require_known
+from cil_jax.core.config import require_choice, require_range
+from cil_jax.core.job import Jobs, Metrics
 from cil_jax.data.feeds import Batch
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Head, head_logits
-from cil_jax.rehearsal.icarl import icarl_loss
-from cil_jax.rehearsal.losses import Columns, Scalar
-from cil_jax.rehearsal.network import Outputs, forward
-from cil_jax.training.job import Jobs, Metrics
-from cil_jax.training.sgd import Hyper, Loss
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Encoder, Features
+from cil_jax.parts.heads import Head, head_logits
+from cil_jax.parts.icarl import icarl_loss
+from cil_jax.parts.losses import Columns, Scalar
+from cil_jax.parts.network import Outputs, forward
+from cil_jax.parts.sgd import Hyper, Loss
 from uahr_jax import hda
 from uahr_jax.baselines.icarl_cnn import IcarlCnn
 from uahr_jax.gre import extension_loss

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cil_jax.backbones.encoder import Encoder
-from cil_jax.rehearsal.heads import head_logits
-from cil_jax.rehearsal.network import label_sets
-from cil_jax.training.job import ENDED, Metrics
-from cil_jax.training.sgd import Hyper, Training
+from cil_jax.core.job import ENDED, Metrics
+from cil_jax.networks.encoder import Encoder
+from cil_jax.parts.heads import head_logits
+from cil_jax.parts.network import label_sets
+from cil_jax.parts.sgd import Hyper, Training
 from uahr_jax.metrics import precision_weighted_jaccard
 
 

@@ -17,7 +17,7 @@ from benchmarks.peers.networks import Krrm, ResNet, cosine
 from benchmarks.peers.tuned import Tuned
 from benchmarks.peers.usual import Usual
 from benchmarks.workload import Timed, Workload
-from cil_jax.allocator import keep_freed_memory
+from cil_jax.devices.allocator import keep_freed_memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

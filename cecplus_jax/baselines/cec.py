@@ -17,15 +17,15 @@ from ml_collections import ConfigDict
 from cecplus_jax import attention, krrm
 from cecplus_jax.baselines.prototypes import Prototypes, State
 from cecplus_jax.episodes import TURNS, shortfall
-from cil_jax.backbones.encoder import Encoder, Features
-from cil_jax.config import require_range
+from cil_jax.core.config import require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.job import Job, Jobs, Metrics
 from cil_jax.data.augment import Images, rotate
 from cil_jax.data.feeds import Batch
 from cil_jax.data.orders import Episodes
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.training.job import Job, Jobs, Metrics
-from cil_jax.training.sgd import Hyper, SgdStep, Training, sgd_hyper
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Encoder, Features
+from cil_jax.parts.sgd import Hyper, SgdStep, Training, sgd_hyper
 
 
 def with_rotated(images: Float[Array, "ways images size size 3"], key: PRNGKeyArray) -> Images:

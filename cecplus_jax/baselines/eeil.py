@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
 from cecplus_jax.learner import SessionLearner, State
+from cil_jax.core.job import Jobs
 from cil_jax.data.feeds import PADDING, Samples
-from cil_jax.interfaces import Stage
-from cil_jax.rehearsal.icarl import Icarl
-from cil_jax.rehearsal.losses import Columns
-from cil_jax.training.job import Jobs
+from cil_jax.engine.interfaces import Stage
+from cil_jax.parts.icarl import Icarl
+from cil_jax.parts.losses import Columns
 
 _SLOWER = 10
 

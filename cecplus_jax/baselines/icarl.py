@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from cecplus_jax.learner import SessionLearner, State
-from cil_jax.backbones.encoder import Features
 from cil_jax.data.feeds import PADDING, Samples
-from cil_jax.interfaces import Stage
-from cil_jax.rehearsal import icarl
-from cil_jax.rehearsal.heads import Logits, mean_directions
-from cil_jax.training.geometry import cosine
+from cil_jax.engine.interfaces import Stage
+from cil_jax.networks.encoder import Features
+from cil_jax.parts import icarl
+from cil_jax.parts.geometry import cosine
+from cil_jax.parts.heads import Logits, mean_directions
 
 
 class Icarl(icarl.Icarl, SessionLearner):

@@ -7,9 +7,9 @@ The encoder's rate is divided by the weight of the features' loss.
 import numpy as np
 
 from cecplus_jax.learner import SessionLearner, State
-from cil_jax.interfaces import Stage
-from cil_jax.rehearsal.lucir import Lucir
-from cil_jax.training.sgd import Hyper
+from cil_jax.engine.interfaces import Stage
+from cil_jax.parts.lucir import Lucir
+from cil_jax.parts.sgd import Hyper
 
 
 class Ncm(Lucir, SessionLearner):

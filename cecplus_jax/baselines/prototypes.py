@@ -10,14 +10,14 @@ from ml_collections import ConfigDict
 
 from cecplus_jax.calibration import towards_base
 from cecplus_jax.pretraining import Pretraining
-from cil_jax.backbones.encoder import Encoder, Features, Variables
-from cil_jax.config import require_range
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.training import whitening
-from cil_jax.training.geometry import class_means, class_sums, cosine
-from cil_jax.training.job import Jobs
-from cil_jax.training.whitening import Whitening
+from cil_jax.core.config import require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.job import Jobs
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Encoder, Features, Variables
+from cil_jax.parts import whitening
+from cil_jax.parts.geometry import class_means, class_sums, cosine
+from cil_jax.parts.whitening import Whitening
 
 
 @struct.dataclass

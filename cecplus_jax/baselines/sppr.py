@@ -17,16 +17,16 @@ from ml_collections import ConfigDict
 
 from cecplus_jax.baselines.prototypes import Prototypes, State
 from cecplus_jax.episodes import shortfall
-from cil_jax.backbones.encoder import Encoder, Features
-from cil_jax.config import require_range
+from cil_jax.core.config import require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.job import Jobs, Metrics
 from cil_jax.data.feeds import Batch
 from cil_jax.data.orders import Episodes
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.training.geometry import normalise
-from cil_jax.training.job import Jobs, Metrics
-from cil_jax.training.sgd import Hyper
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Encoder, Features
+from cil_jax.parts.geometry import normalise
+from cil_jax.parts.heads import Logits
+from cil_jax.parts.sgd import Hyper
 
 Vectors = Float[Array, "classes d"]
 

@@ -6,8 +6,8 @@ Wang et al. (2023), as in wangkiw/TEEN, on the pretraining that all few-shot met
 from ml_collections import ConfigDict
 
 from cecplus_jax.baselines.prototypes import Prototypes
-from cil_jax.config import load_config, require_range
-from cil_jax.interfaces import Spec
+from cil_jax.core.config import load_config, require_range
+from cil_jax.engine.interfaces import Spec
 
 
 class Teen(Prototypes):

@@ -10,7 +10,7 @@ from typing import NoReturn
 import cil_jax
 from cil_jax.api import DEFAULT_LEARN_CONFIG
 from cil_jax.cli import output
-from cil_jax.errors import DivergedError, InputError, Preempted
+from cil_jax.core.errors import DivergedError, InputError, Preempted
 
 _OVERRIDE = "--config."
 _PASSED_ON = ("overwrite", "allow_code_change", "imports")

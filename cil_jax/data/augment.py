@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt8
 from ml_collections import ConfigDict
 from PIL import Image
 
-from cil_jax.config import require_choice, require_range
+from cil_jax.core.config import require_choice, require_range
 
 Images = Float[Array, "n height width 3"]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import files
 from cil_jax.data.dataset import Dataset, Split
-from cil_jax.errors import InputError
 
 DESCRIPTION = "CIFAR-100 (Alex Krizhevsky, Vinod Nair and Geoffrey Hinton; Krizhevsky, 2009)"
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"

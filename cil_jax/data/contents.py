@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import folders
 from cil_jax.data.dataset import Dataset, Encoded, Split
-from cil_jax.errors import InputError
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 2048, 4096
 # Collected sets have a few duplicates by accident. More than both of these is a mistake in the split.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import files
 from cil_jax.data.dataset import Dataset, Split
-from cil_jax.errors import InputError
 
 DESCRIPTION = "Caltech-UCSD Birds-200-2011 (Wah, Branson, Welinder, Perona and Belongie, 2011)"
 

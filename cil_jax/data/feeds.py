@@ -10,10 +10,10 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from cil_jax.core.sharing import shared
 from cil_jax.data.augment import Images, Transform, rotate
 from cil_jax.data.dataset import HostImages
-from cil_jax.sharing import shared
-from cil_jax.training.mesh import replicate, shard_batch
+from cil_jax.devices.mesh import replicate, shard_batch
 
 PADDING = -1
 # Folding in a small number would repeat one of the keys that the transform splits off.

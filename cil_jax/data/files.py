@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cil_jax import storage
-from cil_jax.cache import cache_dir, report_unusable
-from cil_jax.errors import InputError
+from cil_jax.core import storage
+from cil_jax.core.cache import cache_dir, report_unusable
+from cil_jax.core.errors import InputError
 
 
 def download(url: str, sha256: str, name: str, instead: str) -> Path:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cil_jax.core.errors import InputError
 from cil_jax.data.dataset import Dataset, Encoded, Split
 from cil_jax.data.pictures import is_picture
-from cil_jax.errors import InputError
 
 # What archivers, file servers and Windows leave behind. Hidden names start with a dot.
 _JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})

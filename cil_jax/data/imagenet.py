@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import files, folders
 from cil_jax.data.dataset import Dataset, Split
-from cil_jax.errors import InputError
 
 DESCRIPTION = "ImageNet, ILSVRC 2012 (Russakovsky et al., 2015)"
 PLACES = ("ILSVRC/Data/CLS-LOC", ".")

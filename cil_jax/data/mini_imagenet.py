@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import files, imagenet, split_files
 from cil_jax.data.dataset import Dataset, Split
-from cil_jax.errors import InputError
 
 DESCRIPTION = "miniImageNet (Vinyals et al., 2016; Ravi and Larochelle, 2017), from ImageNet"
 

@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from cil_jax.data.feeds import PADDING, Samples
-from cil_jax.training import mesh
+from cil_jax.devices import mesh
 
 
 @struct.dataclass

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from cil_jax.errors import InputError
+from cil_jax.core.errors import InputError
 
 MAX_PIXELS = 300_000_000
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from cil_jax import storage
-from cil_jax.config import require_choice, require_range
+from cil_jax.core import storage
+from cil_jax.core.config import require_choice, require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.sharing import shared
 from cil_jax.data import cifar, contents, cub, folders, glyphs, imagenet, mini_imagenet, tfds
 from cil_jax.data.dataset import Dataset
-from cil_jax.errors import InputError
-from cil_jax.sharing import shared
 
 # IIRC's three ImageNet benchmarks read the same images, and differ in their class orders.
 IMAGENETS = ("imagenet_lite", "imagenet_subset", "imagenet_full")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from cil_jax.core.errors import InputError
 from cil_jax.data import files
-from cil_jax.errors import InputError
 
 HOST = "https://raw.githubusercontent.com"
 CHECKSUMS = {

@@ -13,7 +13,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import HostImages, picture
 from cil_jax.data.feeds import ImageFeed, Samples
-from cil_jax.training import mesh
+from cil_jax.devices import mesh
 
 _BATCHES_AHEAD = 3
 

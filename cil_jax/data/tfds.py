@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from cil_jax import storage
+from cil_jax.core import storage
+from cil_jax.core.errors import InputError
 from cil_jax.data import cifar, cub, imagenet
 from cil_jax.data.dataset import Dataset, Encoded, Split
-from cil_jax.errors import InputError
 
 _CHUNK = 256
 
@@ -40,6 +40,26 @@ def read_imagenet(data_dir: Path | None) -> Dataset:
         return Dataset(imagenet.DESCRIPTION, tuple(builder.info.features["label"].names), train, test)
 
 
+def read_any(name: str, data_dir: Path | None) -> Dataset:
+    """Any set with the features `image` and `label`, in the order of its records. `name` may end in `/CONFIG`."""
+    with _opened(name, data_dir) as builder:
+        import tensorflow_datasets as tfds
+
+        features, splits = dict(builder.info.features.items()), builder.info.splits
+        has_image = isinstance(features.get("image"), tfds.features.Image)
+        if not has_image or not isinstance(features.get("label"), tfds.features.ClassLabel):
+            raise InputError(f"the TFDS set {name} needs the features image and label, and has {', '.join(features)}")
+        if "train" not in splits:
+            raise InputError(f"the TFDS set {name} has no split named train, only {', '.join(splits)}")
+        # Some sets hold back their test labels, and give -1 in their place.
+        candidates = (_index(builder, split, None, {}) for split in ("test", "validation") if split in splits)
+        test = next((split for split in candidates if split.labels.min() >= 0), None)
+        if test is None:
+            raise InputError(f"the TFDS set {name} has no labelled split named test or validation")
+        names = tuple(features["label"].names)
+        return Dataset(f"The TFDS data set {name}", names, _index(builder, "train", None, {}), test)
+
+
 @contextmanager
 def _opened(name: str, data_dir: Path | None) -> Iterator[Any]:
     """The newest prepared version of `name`, which must be in the ArrayRecord format."""
@@ -55,6 +75,8 @@ def _opened(name: str, data_dir: Path | None) -> Iterator[Any]:
     try:
         # Opened by folder: looking a builder up by name asks a cloud bucket for its metadata.
         yield tfds.builder_from_directory(folder)
+    except InputError:
+        raise
     except Exception as error:  # ArrayRecord, protobuf and Pillow each raise their own kinds.
         raise InputError(f"cannot read {folder}; it must be whole and made by `{build}`. Cause: {error}") from error
 
@@ -68,7 +90,7 @@ def _read_pixels(builder: Any, split: str) -> Split:
     return Split(images, np.array([example["label"] for example in examples], np.int32))
 
 
-def _index(builder: Any, split: str, name_key: str, folders: dict[int, str]) -> Split:
+def _index(builder: Any, split: str, name_key: str | None, folders: dict[int, str]) -> Split:
     """One pass for labels and names, which give back the order of the official folders. It fills `folders`."""
     import tensorflow_datasets as tfds
 
@@ -77,7 +99,8 @@ def _index(builder: Any, split: str, name_key: str, folders: dict[int, str]) -> 
     size, entries = builder.info.splits[split].num_examples, []
     for first in range(0, size, _CHUNK):
         for record, example in enumerate(source.__getitems__(range(first, min(first + _CHUNK, size))), first):
-            path, label = Path(example[name_key].decode()), int(example["label"])
+            path = Path(example[name_key].decode() if name_key else f"{record:012}")
+            label = int(example["label"])
             folders[label] = path.parent.name
             entries.append((label, path.name, record, len(example["image"])))
     labels, names, records, sizes = zip(*sorted(entries), strict=True)
@@ -87,6 +110,7 @@ def _index(builder: Any, split: str, name_key: str, folders: dict[int, str]) -> 
         with lock:
             return source[int(record)]["image"]
 
-    named = Split.of_files(names, labels, range(builder.info.features["label"].num_classes))
+    named = Split.of_files(names, labels, sorted(set(labels)))
     assert isinstance(named.images, Encoded)
-    return replace(named, images=replace(named.images, keys=np.array(records), fetch=fetch, sizes=np.array(sizes)))
+    images = replace(named.images, keys=np.array(records), fetch=fetch, sizes=np.array(sizes))
+    return replace(named, labels=np.array(labels, np.int32), images=images)

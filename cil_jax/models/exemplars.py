@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cil_jax.backbones.encoder import Encoder
 from cil_jax.data.dataset import Encoded, HostImages
 from cil_jax.data.streaming import check_all, cut_all
+from cil_jax.networks.encoder import Encoder
 
 
 def checked(encoder: Encoder, images: Encoded) -> Encoded:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
-from cil_jax.errors import InputError
+from cil_jax.core.errors import InputError
+from cil_jax.core.storage import write_bytes
 from cil_jax.models.model import Model
-from cil_jax.storage import write_bytes
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 

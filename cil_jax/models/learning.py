@@ -9,20 +9,20 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Encoder
-from cil_jax.catalogue import load_method
-from cil_jax.config import require_range
+from cil_jax.core.catalogue import load_method
+from cil_jax.core.config import require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.job import drive, stage_keys
 from cil_jax.data import folders
 from cil_jax.data.dataset import Encoded
 from cil_jax.data.feeds import PADDING, Samples
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Method, Spec, Stage
+from cil_jax.devices import mesh
+from cil_jax.engine import checkpoints, locking, loop, manifest, migrations, workdir
+from cil_jax.engine.interfaces import Method, Spec, Stage
 from cil_jax.models import exemplars
 from cil_jax.models.model import Model
+from cil_jax.networks.encoder import Encoder
 from cil_jax.provenance import history, sources
-from cil_jax.runs import checkpoints, manifest, migrations, workdir
-from cil_jax.training import loop, mesh
-from cil_jax.training.job import drive, stage_keys
 
 _SMALLEST_CAPACITY = 8
 
@@ -49,7 +49,7 @@ def learn(folder: Path, source: Path, config: ConfigDict) -> dict[str, Any]:
     hashes = np.frombuffer(b"".join(folders.content_hash(*pair)[:8] for pair in zip(names, paths, strict=True)), "<u8")
     images = exemplars.checked(encoder, Encoded.of_paths(paths))
 
-    with workdir.lock(folder, wait=True):
+    with locking.lock(folder, wait=True):
         # Another call may have made the model while this one read its images.
         workdir.check_config(folder, config)
         manifest.check_weights(folder, stored := manifest.read(folder), encoder)

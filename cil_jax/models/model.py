@@ -13,15 +13,15 @@ import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Features
-from cil_jax.catalogue import load_method, load_setting
+from cil_jax.core.catalogue import load_method, load_setting
+from cil_jax.core.errors import InputError
+from cil_jax.core.user_files import Paths, listed
 from cil_jax.data import folders
 from cil_jax.data.dataset import Encoded
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Method, Spec
-from cil_jax.runs import checkpoints, manifest, migrations, workdir
-from cil_jax.training import mesh
-from cil_jax.user_files import Paths, listed
+from cil_jax.devices import mesh
+from cil_jax.engine import checkpoints, manifest, migrations, workdir
+from cil_jax.engine.interfaces import Method, Spec
+from cil_jax.networks.encoder import Features
 
 _CHUNK = 64
 

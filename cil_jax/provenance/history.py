@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cil_jax.errors import InputError
+from cil_jax.core.errors import InputError
 from cil_jax.provenance import imports
 from cil_jax.provenance.sources import LIBRARY, Code
 

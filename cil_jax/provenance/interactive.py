@@ -4,7 +4,7 @@ import inspect
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from cil_jax import checksums
+from cil_jax.core import checksums
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
 # Python's own notes on a class, which say where it was typed and not what it does.

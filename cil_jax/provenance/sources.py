@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cil_jax import checksums
-from cil_jax.catalogue import load_method, load_setting, registered_by
+from cil_jax.core import checksums
+from cil_jax.core.catalogue import load_method, load_setting, registered_by
 from cil_jax.provenance import imports, interactive
 from cil_jax.provenance.imports import Module
 
 LIBRARY = ("cil_jax", "cecplus_jax", "uahr_jax")
 _INTERACTIVE = "the method's interactive definition"
-_RUNNER = "cil_jax.runs.runner"
+_RUNNER = "cil_jax.engine.runner"
 # These choose a config's values, which a workdir checks by themselves, or show results. None computes a score.
-_NO_SCORES = tuple(f"cil_jax.{name}." for name in ("api", "cli", "configs", "provenance", "report", "sweeps"))
+_NO_SCORES = tuple(f"cil_jax.{name}." for name in ("api", "cli", "configs", "provenance", "report", "experiments"))
 _GETTERS = ("get_config", "get_sweep")
 _TOP_LEVEL_DEFINITION = re.compile(rb"\n\n(def |class |@)")
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.Global)

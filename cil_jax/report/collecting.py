@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cil_jax import storage
+from cil_jax.core import storage
+from cil_jax.core.errors import InputError
 from cil_jax.data.files import read_json
-from cil_jax.errors import InputError
+from cil_jax.engine import workdir
 from cil_jax.provenance.history import listing
 from cil_jax.report import differences
 from cil_jax.report.stored_run import Run
-from cil_jax.runs import workdir
 
 
 @dataclass

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cil_jax import storage
-from cil_jax.catalogue import load_setting, unknown
-from cil_jax.errors import InputError
+from cil_jax.core import storage
+from cil_jax.core.catalogue import load_setting, unknown
+from cil_jax.core.errors import InputError
+from cil_jax.core.storage import write_text
 from cil_jax.report import differences, formats, page, published, statistics, terminal
 from cil_jax.report.collecting import Row, collect
 from cil_jax.report.statistics import Table
-from cil_jax.storage import write_text
 
 _MARK = "table.tex"
 _FIGURE = re.compile(r"(curves|trade-off|grid-\d+|t-sne|confusion|hierarchy)\.(png|pdf)")

@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Bool, Int
 from matplotlib.figure import Figure
 
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Benchmark
+from cil_jax.core.errors import InputError
+from cil_jax.engine import manifest
+from cil_jax.engine.interfaces import Benchmark
+from cil_jax.engine.scoring import encode
 from cil_jax.models.model import Model
+from cil_jax.parts.geometry import normalise
 from cil_jax.provenance import history, sources
 from cil_jax.report.formats import text
 from cil_jax.report.stored_run import Run
-from cil_jax.runs import manifest
-from cil_jax.runs.scoring import encode
-from cil_jax.training.geometry import normalise
 
 Labels = Bool[np.ndarray, "n classes"]
 

@@ -6,7 +6,7 @@ import io
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from cil_jax.report.layout import Layout, percent
+from cil_jax.core.layout import Layout, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

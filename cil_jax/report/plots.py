@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cil_jax.report.layout import Layout
+from cil_jax.core.layout import Layout
 
 
 def headline(results: Mapping[str, Any], layout: Layout) -> Figure:

@@ -5,12 +5,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cil_jax.catalogue import shipped_sweeps
-from cil_jax.config import load_config
+from cil_jax.core.catalogue import shipped_sweeps
+from cil_jax.core.config import load_config
+from cil_jax.core.layout import Layout
+from cil_jax.core.sweep import load_sweep, members
+from cil_jax.engine.workdir import identity
 from cil_jax.report.collecting import Row
-from cil_jax.report.layout import Layout
-from cil_jax.runs.workdir import identity
-from cil_jax.sweeps.definition import load_sweep, members
 
 
 def matching(rows: Sequence[Row], layouts: Sequence[Layout]) -> dict[str, float]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from cil_jax.core.layout import Layout
 from cil_jax.report.collecting import Row
 from cil_jax.report.formats import text
-from cil_jax.report.layout import Layout
 from cil_jax.report.plots import axes_for, by_stage
 from cil_jax.report.statistics import Estimate, estimate
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import special
 
+from cil_jax.core.layout import Layout
 from cil_jax.report import differences
-from cil_jax.report.layout import Layout
 
 if TYPE_CHECKING:
     from cil_jax.report.collecting import Row

@@ -8,12 +8,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cil_jax import checksums
-from cil_jax.config import flatten
+from cil_jax.core import checksums
+from cil_jax.core.config import flatten
+from cil_jax.core.errors import InputError
 from cil_jax.data.files import read_json
-from cil_jax.errors import InputError
+from cil_jax.engine import manifest, migrations, workdir
 from cil_jax.provenance.history import History
-from cil_jax.runs import manifest, migrations, workdir
 
 _REPEATED = ("seed", "data.draw", "data.order")
 

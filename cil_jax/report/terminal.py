@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from cil_jax.report.layout import Layout, percent
+from cil_jax.core.layout import Layout, percent
 
 
 def announce(record: Mapping[str, Any], layout: Layout) -> None:

@@ -8,10 +8,10 @@ from benchmarks import workload
 from cecplus_jax import krrm
 from cecplus_jax.episodes import Episode
 from cecplus_jax.pirl import PirlLoss
-from cil_jax.backbones.encoder import Encoder
-from cil_jax.rehearsal.losses import Columns
-from cil_jax.rehearsal.network import Outputs
-from cil_jax.training.memory import herd
+from cil_jax.networks.encoder import Encoder
+from cil_jax.parts.losses import Columns
+from cil_jax.parts.memory import herd
+from cil_jax.parts.network import Outputs
 from uahr_jax import hda
 from uahr_jax.uahr import total_loss
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
 from cecplus_jax.baselines import cec, fact, sppr
-from cil_jax.training import loop, programs
+from cil_jax.engine import loop, programs
 from tests import tiny
 from tests.tiny import unit
 

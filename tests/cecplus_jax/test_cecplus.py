@@ -11,9 +11,9 @@ from cecplus_jax.cecplus import CecPlus
 from cecplus_jax.episodes import EpisodeFeed, cache_features
 from cecplus_jax.sessions import Sessions
 from cil_jax.data.orders import class_members
-from cil_jax.runs.scoring import Scoring
-from cil_jax.training import loop
-from cil_jax.training.programs import programs
+from cil_jax.engine import loop
+from cil_jax.engine.programs import programs
+from cil_jax.engine.scoring import Scoring
 from tests import tiny
 
 KEY = jax.random.key(0)

@@ -3,8 +3,8 @@ import numpy as np
 
 import cil_jax
 from cecplus_jax.sessions import Sessions
-from cil_jax.backbones.encoder import Encoder
 from cil_jax.data import glyphs
+from cil_jax.networks.encoder import Encoder
 from tests import tiny
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cil_jax
-from cil_jax.backbones.feature_cache import FeatureCache
 from cil_jax.data import files
+from cil_jax.networks.feature_cache import FeatureCache
 from tests import photos
 from tests.small_runs import flipped
 

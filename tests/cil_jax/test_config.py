@@ -2,7 +2,7 @@ import pytest
 
 import cil_jax
 from cil_jax.cli.main import main
-from cil_jax.config import flatten
+from cil_jax.core.config import flatten
 from tests import tiny
 
 

@@ -10,8 +10,8 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 from cil_jax.data import glyphs
-from cil_jax.rehearsal.losses import Columns
-from cil_jax.rehearsal.network import Outputs
+from cil_jax.parts.losses import Columns
+from cil_jax.parts.network import Outputs
 from tests import tiny
 from tests.tiny import unit
 from uahr_jax.baselines import agem, hcv, podnet

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cil_jax.rehearsal.losses import Columns
-from cil_jax.rehearsal.network import Outputs
+from cil_jax.parts.losses import Columns
+from cil_jax.parts.network import Outputs
 from uahr_jax import hda
 from uahr_jax.gre import extension_loss
 from uahr_jax.uahr import FORMS, total_loss

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import cil_jax
 from cil_jax.data import glyphs
 from cil_jax.data.dataset import Dataset, Split
-from cil_jax.training.memory import Memory
+from cil_jax.parts.memory import Memory
 from tests import tiny
 from uahr_jax import hierarchy, metrics, phases
 from uahr_jax.hierarchy import Hierarchy

@@ -9,7 +9,7 @@ import pytest
 import cil_jax
 from cil_jax.cli.main import main
 from cil_jax.data import glyphs
-from cil_jax.training import programs
+from cil_jax.engine import programs
 from tests import tiny
 from uahr_jax.phases import Phases
 from uahr_jax.uahr import Uahr

@@ -12,14 +12,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from cil_jax.backbones.encoder import Encoder
+from cil_jax.core.job import Jobs, Metrics
 from cil_jax.data.feeds import Batch
 from cil_jax.data.orders import Alternating
-from cil_jax.interfaces import Stage
-from cil_jax.rehearsal.losses import Scalar, binary_cross_entropy
-from cil_jax.rehearsal.network import forward, label_sets
-from cil_jax.training.job import Jobs, Metrics
-from cil_jax.training.sgd import Hyper, Loss, plain_gradient
+from cil_jax.engine.interfaces import Stage
+from cil_jax.networks.encoder import Encoder
+from cil_jax.parts.losses import Scalar, binary_cross_entropy
+from cil_jax.parts.network import forward, label_sets
+from cil_jax.parts.sgd import Hyper, Loss, plain_gradient
 from uahr_jax.baselines.er import Er
 from uahr_jax.learner import State
 

@@ -12,16 +12,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Features
-from cil_jax.config import require_range
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Head, Logits, head_logits
-from cil_jax.rehearsal.icarl import distilled
-from cil_jax.rehearsal.losses import Columns, Scalar
-from cil_jax.rehearsal.network import Outputs
-from cil_jax.training.geometry import EXACT, class_means, class_sums
-from cil_jax.training.job import Jobs, Metrics
-from cil_jax.training.sgd import Hyper
+from cil_jax.core.config import require_range
+from cil_jax.core.job import Jobs, Metrics
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Features
+from cil_jax.parts.geometry import EXACT, class_means, class_sums
+from cil_jax.parts.heads import Head, Logits, head_logits
+from cil_jax.parts.icarl import distilled
+from cil_jax.parts.losses import Columns, Scalar
+from cil_jax.parts.network import Outputs
+from cil_jax.parts.sgd import Hyper
 from uahr_jax.hda import NO_PARENT
 from uahr_jax.learner import PhaseLearner, State
 from uahr_jax.tree.paths import Parents, lineage

@@ -4,7 +4,7 @@ Rebuffi et al. (2017) as the IIRC benchmark runs it, predicting with the network
 It uses `train.temperature`, as UAHR does. The benchmark's is 1.
 """
 
-from cil_jax.rehearsal.icarl import Icarl
+from cil_jax.parts.icarl import Icarl
 from uahr_jax.learner import PhaseLearner
 
 

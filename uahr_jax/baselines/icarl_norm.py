@@ -8,10 +8,10 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from cil_jax.interfaces import Stage
-from cil_jax.rehearsal.heads import Head, cosine_head
-from cil_jax.rehearsal.icarl import Icarl
-from cil_jax.training.job import Jobs
+from cil_jax.core.job import Jobs
+from cil_jax.engine.interfaces import Stage
+from cil_jax.parts.heads import Head, cosine_head
+from cil_jax.parts.icarl import Icarl
 from uahr_jax.learner import PhaseLearner, State
 
 

@@ -5,8 +5,8 @@ Hou et al. (2019) as the IIRC benchmark runs it, with binary cross-entropy in pl
 
 from jaxtyping import PRNGKeyArray
 
-from cil_jax.rehearsal import lucir
-from cil_jax.rehearsal.heads import Head, cosine_head
+from cil_jax.parts import lucir
+from cil_jax.parts.heads import Head, cosine_head
 from uahr_jax.learner import PhaseLearner
 
 

@@ -15,19 +15,19 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.convolution import Maps
-from cil_jax.backbones.encoder import Encoder, Features
-from cil_jax.config import require_range
+from cil_jax.core.config import require_range
+from cil_jax.core.job import Metrics
 from cil_jax.data.feeds import PADDING, Batch
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Head, cosine_head, head_logits, imprinted
-from cil_jax.rehearsal.losses import Scalar, binary_cross_entropy
-from cil_jax.rehearsal.lucir import feature_drift
-from cil_jax.rehearsal.network import held, label_sets
-from cil_jax.training.geometry import EXACT, class_sums, normalise
-from cil_jax.training.job import Metrics
-from cil_jax.training.memory import herd
-from cil_jax.training.sgd import Hyper, Loss
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.convolution import Maps
+from cil_jax.networks.encoder import Encoder, Features
+from cil_jax.parts.geometry import EXACT, class_sums, normalise
+from cil_jax.parts.heads import Head, cosine_head, head_logits, imprinted
+from cil_jax.parts.losses import Scalar, binary_cross_entropy
+from cil_jax.parts.lucir import feature_drift
+from cil_jax.parts.memory import herd
+from cil_jax.parts.network import held, label_sets
+from cil_jax.parts.sgd import Hyper, Loss
 from uahr_jax.baselines.lucir import Lucir
 from uahr_jax.learner import State
 

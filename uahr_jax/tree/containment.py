@@ -7,7 +7,7 @@ other. Two siblings resemble each other less than either resembles itself.
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from cil_jax.training.geometry import EXACT, class_means
+from cil_jax.parts.geometry import EXACT, class_means
 from uahr_jax.hda import NO_PARENT
 from uahr_jax.tree.paths import Parents, lineage
 

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Features
-from cil_jax.config import load_config, require_range
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Head, imprinted
-from cil_jax.training.geometry import normalise
-from cil_jax.training.job import Jobs
-from cil_jax.training.sgd import Hyper, Loss
+from cil_jax.core.config import load_config, require_range
+from cil_jax.core.job import Jobs
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Features
+from cil_jax.parts.geometry import normalise
+from cil_jax.parts.heads import Head, imprinted
+from cil_jax.parts.sgd import Hyper, Loss
 from uahr_jax.baselines.icarl_cnn import IcarlCnn
 from uahr_jax.learner import State
 from uahr_jax.tree.paths import lineage

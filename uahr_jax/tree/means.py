@@ -8,13 +8,13 @@ from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.backbones.encoder import Encoder, Features, Variables
-from cil_jax.config import require_range
-from cil_jax.errors import InputError
-from cil_jax.interfaces import Spec, Stage
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.training.geometry import EXACT, class_sums, normalise
-from cil_jax.training.job import Jobs
+from cil_jax.core.config import require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.job import Jobs
+from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.networks.encoder import Encoder, Features, Variables
+from cil_jax.parts.geometry import EXACT, class_sums, normalise
+from cil_jax.parts.heads import Logits
 from uahr_jax.hda import NO_PARENT
 from uahr_jax.tree.containment import directions, infer_parents
 from uahr_jax.tree.paths import Parents, path_logits

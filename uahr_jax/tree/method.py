@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from cil_jax.interfaces import Method, Spec
+from cil_jax.engine.interfaces import Method, Spec
 from uahr_jax.tree.exemplars import ExemplarTree
 from uahr_jax.tree.means import MeansTree
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.training.geometry import EXACT
+from cil_jax.parts.geometry import EXACT
+from cil_jax.parts.heads import Logits
 from uahr_jax.hda import NO_PARENT
 
 Parents = Int[Array, "classes"]

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from cil_jax.backbones.encoder import Features
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.rehearsal.losses import Probabilities
-from cil_jax.training import whitening
-from cil_jax.training.geometry import class_means, class_sums, cosine, normalise
-from cil_jax.training.whitening import Whitening
+from cil_jax.networks.encoder import Features
+from cil_jax.parts import whitening
+from cil_jax.parts.geometry import class_means, class_sums, cosine, normalise
+from cil_jax.parts.heads import Logits
+from cil_jax.parts.losses import Probabilities
+from cil_jax.parts.whitening import Whitening
 from uahr_jax.hda import NO_PARENT
 from uahr_jax.tree.paths import Parents, lineage, path_logits
 

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cil_jax.backbones.encoder import Encoder
+from cil_jax.core.job import Metrics
 from cil_jax.data.feeds import Batch
-from cil_jax.rehearsal.heads import Logits
-from cil_jax.rehearsal.losses import Scalar
-from cil_jax.rehearsal.lucir import feature_drift
-from cil_jax.training.geometry import cosine
-from cil_jax.training.job import Metrics
-from cil_jax.training.sgd import Hyper
+from cil_jax.networks.encoder import Encoder
+from cil_jax.parts.geometry import cosine
+from cil_jax.parts.heads import Logits
+from cil_jax.parts.losses import Scalar
+from cil_jax.parts.lucir import feature_drift
+from cil_jax.parts.sgd import Hyper
 
 _SCALE, _TEMPERATURE = 16, 2
 

@@ -6,12 +6,13 @@ import pytest
 from PIL import Image
 
 from cil_jax import InputError
+from cil_jax.core.job import Job
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import Encoded
 from cil_jax.data.feeds import ImageFeed, Samples
 from cil_jax.data.streaming import FileStream
-from cil_jax.training import loop, mesh
-from cil_jax.training.job import Job
+from cil_jax.devices import mesh
+from cil_jax.engine import loop
 
 KEY = jax.random.key(0)
 PIXELS = np.random.default_rng(0).integers(256, size=(21, 8, 8, 3), dtype=np.uint8)

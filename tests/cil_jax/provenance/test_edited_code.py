@@ -43,7 +43,7 @@ def values(encoder, tmp_path):
 def project(values, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(sys.modules["cil_jax.catalogue"], "_registered", {})
+    monkeypatch.setattr(sys.modules["cil_jax.core.catalogue"], "_registered", {})
     (tmp_path / "mine.py").write_text(METHOD.replace("OVERRIDES", repr(values)))
     (tmp_path / "signs.py").write_text("SIGN = 1\n")
     yield tmp_path
@@ -142,7 +142,7 @@ def test_a_method_typed_into_a_notebook_is_known_by_its_bytecode(project):
 
 def test_every_command_can_be_given_the_file_that_registers_a_method(project, capsys):
     def without_then_with(*argv):
-        sys.modules["cil_jax.catalogue"]._registered.clear()
+        sys.modules["cil_jax.core.catalogue"]._registered.clear()
         assert "--import FILE" in tiny.refusal(capsys, list(argv))
         assert main([*argv, "--import", "mine.py"]) == 0
         return capsys.readouterr().out
@@ -152,7 +152,7 @@ def test_every_command_can_be_given_the_file_that_registers_a_method(project, ca
     assert len(accuracies("run")) == 2
     assert json.loads(without_then_with("predict", "run", "data/test/car/50.png", "--json"))["labels"] == ["car"]
     without_then_with("export", "run", "model.jax")
-    sys.modules["cil_jax.catalogue"]._registered.clear()
+    sys.modules["cil_jax.core.catalogue"]._registered.clear()
     assert main(["report", "run", "--import", "mine.py"]) == 0
     assert (project / "report" / "confusion.png").exists()
 
@@ -176,12 +176,12 @@ def test_the_librarys_code_is_refused_in_a_checkout_and_announced_once_installed
     for package in PACKAGES:
         shutil.copytree(Path(cil_jax.__file__).parents[1] / package, library / package)
     cil_jax.run("cecplus/folders", tmp_path / "run", values | {"stages": 1})
-    for file in ("cil_jax/training/geometry.py", "cil_jax/report/plots.py", "cecplus_jax/baselines/fact.py"):
+    for file in ("cil_jax/parts/geometry.py", "cil_jax/report/plots.py", "cecplus_jax/baselines/fact.py"):
         with (library / file).open("a") as source:
             source.write("EDITED = True\n")
     refused = cil(2)
     assert refused.returncode == 2
-    assert f"has changed: {library / 'cil_jax/training/geometry.py'}. " in refused.stderr
+    assert f"has changed: {library / 'cil_jax/parts/geometry.py'}. " in refused.stderr
 
     (library / "another_package-1.0.dist-info").mkdir()
     (library / "another_package-1.0.dist-info" / "METADATA").write_text("Name: another-package\nVersion: 1.0\n")

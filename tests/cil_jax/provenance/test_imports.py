@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cil_jax import user_files
+from cil_jax.core import user_files
 from cil_jax.provenance import sources
 
 MODULES = ["plain", "kit.first", "kit.second", "kit.deep.third", "loose.fourth"]
@@ -55,7 +55,7 @@ def test_the_recorded_files_are_those_that_python_loads(tmp_path_factory, edges)
 
 def test_a_shipped_method_records_its_own_files_and_no_other_methods():
     files = sources.code_of("cecplus", "cecplus").files
-    assert {"cecplus_jax/krrm.py", "cecplus_jax/metrics.py", "cil_jax/training/loop.py"} <= set(files)
+    assert {"cecplus_jax/krrm.py", "cecplus_jax/metrics.py", "cil_jax/engine/loop.py"} <= set(files)
     assert not [name for name in files if name.startswith(("uahr_jax", "jax", "cil_jax/report", "cil_jax/cli"))]
     assert "cecplus_jax/baselines/fact.py" not in files
 

@@ -1,0 +1,1 @@
+"""The training loop, and the runner that folds a method over a benchmark's stages."""

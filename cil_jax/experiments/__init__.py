@@ -1,0 +1,1 @@
+"""A run or a sweep from its first check to its report."""

@@ -1,0 +1,1 @@
+"""Backbones, and the encoder that feeds them."""

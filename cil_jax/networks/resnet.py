@@ -1,0 +1,139 @@
+"""ResNet-12, -18, -20, -32 and -50 from one definition."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from cil_jax.networks import layers, normalisation
+from cil_jax.networks.convolution import pool, pool_on_cpu
+
+# ImageNet's channel statistics, which pretrained weights expect.
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The shape of a ResNet.
+
+    Attributes:
+        blocks: Residual blocks in each group.
+        widths: Output channels of each group.
+        kernels: Kernel size of each convolution in a block.
+        stem_width: Channels of the first convolution. 0 leaves it out.
+        squeeze: How many times narrower a block is inside than at its output.
+        pooled: Halve the maps by max-pooling after each block and use leaky ReLU, as few-shot work's ResNet-12 does.
+        stride: Of the first group. Later groups halve the maps.
+    """
+
+    blocks: tuple[int, ...]
+    widths: tuple[int, ...]
+    kernels: tuple[int, ...] = (3, 3)
+    stem_width: int = 64
+    squeeze: int = 1
+    pooled: bool = False
+    stride: int = 1
+
+
+ARCHITECTURES = {
+    "resnet8": Architecture((1, 1, 1), (16, 32, 64), stem_width=16),
+    # The arithmetic of ResNet-20, spent on four times the channels at half the size.
+    "resnet8_wide": Architecture((1, 1, 1), (64, 128, 256), stem_width=32, stride=2),
+    "resnet12": Architecture((1, 1, 1, 1), (64, 160, 320, 640), (3, 3, 3), stem_width=0, pooled=True),
+    "resnet18": Architecture((2, 2, 2, 2), (64, 128, 256, 512)),
+    "resnet20": Architecture((3, 3, 3), (16, 32, 64), stem_width=16),
+    "resnet32": Architecture((5, 5, 5), (16, 32, 64), stem_width=16),
+    "resnet50": Architecture((3, 4, 6, 3), (256, 512, 1024, 2048), (1, 3, 1), squeeze=4),
+}
+STEMS = ("cifar", "imagenet")
+
+
+class ResNet(nn.Module):
+    """Images in [0, 1] to float32 features, averaged over positions. Shortcuts that change shape are projections.
+
+    Attributes:
+        stem: `cifar` is one 3x3 convolution. `imagenet` is a strided 7x7 one and a max-pool.
+        final_relu: Whether the last block ends in its activation.
+        mirror: Outside training, average the features of each image and its mirror image.
+        settled: Use the stored BatchNorm statistics in training too.
+        all_groups: A feature is every group's output, averaged over its upper and over its lower half.
+        dtype: The type of activations. Parameters and statistics are float32.
+        library: Whose kernels the layers are written for: `xla`, or on a CPU `eigen` or `onednn`. Values are the same.
+        axis_name: The `jax.pmap` axis over which to share BatchNorm statistics. `jax.jit` needs none.
+    """
+
+    architecture: Architecture
+    stem: str = "cifar"
+    final_relu: bool = True
+    dtype: Any = jnp.float32
+    library: str = "xla"
+    axis_name: str | None = None
+    mirror: bool = False
+    settled: bool = False
+    all_groups: bool = False
+
+    @property
+    def width(self) -> int:
+        """The length of a feature vector."""
+        return 2 * sum(self.architecture.widths) if self.all_groups else self.architecture.widths[-1]
+
+    @nn.compact
+    def __call__(
+        self, images: Float[Array, "n height width 3"], train: bool = False, mix: tuple[Array, Array] | None = None
+    ) -> Float[Array, "n features"]:
+        """Each group's maps before their activation are sown as `maps`.
+
+        Args:
+            mix: A share, and a partner for each image. After the second group, each image's maps are mixed with its
+                partner's, and the mixes' features follow the images'.
+        """
+        shape = self.architecture
+        layer = partial(
+            layers.ConvNorm, train=train, library=self.library, axis_name=self.axis_name, settled=self.settled
+        )
+        rectify = normalisation.rectify if train and self.library == "onednn" else layers.rectify
+        leak = 0.1 if shape.pooled else 0
+
+        if mirrored := self.mirror and not train:
+            images = jnp.stack([images, images[:, :, ::-1]], 1).reshape(-1, *images.shape[1:])
+        maps = ((images - MEAN) / STD).astype(self.dtype)
+        if self.stem == "imagenet":
+            maps = rectify(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps), None, leak)
+            maps = pool(maps) if self.library == "xla" else pool_on_cpu(maps)
+        elif shape.stem_width:
+            maps = rectify(layer(shape.stem_width, 3, 1, name="stem")(maps), None, leak)
+
+        blocks = [(group, block) for group, count in enumerate(shape.blocks) for block in range(count)]
+        halves = []
+        for group, block in blocks:
+            name, width = f"group{group}_block{block}", shape.widths[group]
+            stride = 1 if block or shape.pooled else 2 if group else shape.stride
+            if mix is not None and (group, block) == (2, 0):
+                share, partners = mix
+                maps = jnp.concatenate([maps, (share * maps + (1 - share) * maps[partners]).astype(maps.dtype)])
+            branch = maps
+            for depth, size in enumerate(shape.kernels):
+                last = depth == len(shape.kernels) - 1
+                channels = width if last else width // shape.squeeze
+                step = stride if depth == shape.kernels.index(3) else 1
+                branch = layer(channels, size, step, name=f"{name}_conv{depth}")(branch)
+                branch = branch if last else rectify(branch, None, leak)
+            if stride > 1 or maps.shape[-1] != width:
+                maps = layer(width, 1, stride, name=f"{name}_shortcut")(maps)
+            if ends_group := block == shape.blocks[group] - 1:
+                self.sow("intermediates", "maps", maps + branch)
+            rectified = self.final_relu or (group, block) != blocks[-1]
+            maps = rectify(branch, maps, leak) if rectified else maps + branch
+            if shape.pooled and maps.shape[1] > 1:
+                maps = nn.max_pool(maps, (2, 2), (2, 2))
+            if ends_group and self.all_groups:
+                rows = -(-maps.shape[1] // 2)
+                halves += [maps[:, :rows], maps[:, -rows:]]
+        means = [part.mean((1, 2), dtype=jnp.float32) for part in halves or [maps]]
+        features = jnp.concatenate(means, 1)
+        return features.reshape(-1, 2, self.width).mean(1) if mirrored else features

@@ -1,1 +1,0 @@
-"""The stage runner and what it keeps in a workdir."""

@@ -1,1 +1,0 @@
-"""Many variants of a config as one job."""

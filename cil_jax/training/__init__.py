@@ -1,1 +1,0 @@
-"""The training loop and the pieces that methods build their jobs from."""

@@ -1,0 +1,114 @@
+import json
+import signal
+import subprocess
+from unittest import mock
+
+import jax
+import pytest
+
+from benchmarks import processes
+from cil_jax.cli.main import main
+from cil_jax.devices import hosts
+from tests import tiny
+
+# Epochs of a few steps, in which rounding has no time to grow. Five test images a class fill no whole batch.
+SHORT = {"train__batch_size": 300, "train__epochs": 1, "stages": 2, "data__test_per_class": 5}
+SHORT |= {"model__precision": "float32"}
+# Seed 0 parts ways by 1e-4 on four devices, as happens when rounding decides a ReLU. This one agrees to 1e-7.
+FEW_SHOT = {"pirl__views": 0, "train__learning_rate": 0.02, "seed": 1}
+LONG = {"train__epochs": 6, "stages": 1, "method": "prototypes", "train__batch_size": 32}
+
+
+def losses(workdir):
+    return [entry["loss"] for entry in tiny.logged(workdir) if "loss" in entry]
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["cecplus/demo", "uahr/demo"])
+def test_one_device_four_devices_and_two_processes_run_the_same_experiment(name, tmp_path):
+    one, four, two = (tmp_path / setup / "run" for setup in ("one", "four", "two"))
+    short = SHORT | (FEW_SHOT if name == "cecplus/demo" else {"train__learning_rate": 0.5})
+    assert main(tiny.arguments(name, one, **short)) == 0
+    processes.finish(tiny.arguments(name, four, **short), devices=4)
+    processes.finish(tiny.arguments(name, two, **short), processes=2)
+    assert [results(other)["environment"]["devices"] for other in (four, two)] == ["4 x cpu", "2 x cpu"]
+    assert len(list(two.glob("events.*"))) == 1
+    for other in (four, two):
+        # A near tie can turn a prediction, which moves a score by a whole image.
+        tiny.assert_close_logs(other, one, abs=1)
+        assert losses(other) == pytest.approx(losses(one), rel=1e-3)
+
+
+def test_in_the_default_precision_four_devices_stay_within_its_rounding(tmp_path):
+    short = SHORT | {"model__precision": "auto", "method": "prototypes", "stages": 1, "train__learning_rate": 0.02}
+    assert main(tiny.arguments("cecplus/demo", tmp_path / "one" / "run", **short)) == 0
+    processes.finish(tiny.arguments("cecplus/demo", tmp_path / "four" / "run", **short), devices=4)
+    assert losses(tmp_path / "four" / "run") == pytest.approx(losses(tmp_path / "one" / "run"), rel=2**-8)
+
+
+def test_sigterm_to_one_process_stops_both_and_one_device_goes_on(tmp_path, capsys):
+    argv = tiny.arguments("cecplus/demo", tmp_path / "run", **LONG)
+    with processes.started(argv, 2) as running:
+        tiny.wait_for(tmp_path / "run" / "metrics.jsonl", running[0])
+        running[1].send_signal(signal.SIGTERM)
+        assert [process.wait(120) for process in running] == [143, 143]
+    (saved,) = (tmp_path / "run/checkpoints/jobs/0/pretrain").iterdir()
+    assert main(argv) == 0
+    assert f"resuming at step {saved.name} of 228" in capsys.readouterr().err
+    assert [entry["step"] for entry in tiny.logged(tmp_path / "run")][:6] == list(range(38, 229, 38))
+
+
+def test_a_process_whose_peer_is_killed_exits(tmp_path):
+    argv = tiny.arguments("cecplus/demo", tmp_path / "run", **LONG)
+    with processes.started(argv, 2, stderr=subprocess.PIPE, text=True) as running:
+        tiny.wait_for(tmp_path / "run" / "metrics.jsonl", running[0])
+        running[1].kill()
+        running[0].communicate(timeout=120)
+        assert running[0].returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("variables", "connects"),
+    [
+        ({}, False),
+        ({"SLURM_JOB_ID": "1", "SLURM_NTASKS": "4"}, False),
+        ({"SLURM_STEP_NUM_TASKS": "1", "OMPI_COMM_WORLD_SIZE": "1", "TPU_WORKER_HOSTNAMES": "localhost"}, False),
+        ({"SLURM_STEP_NUM_TASKS": "8"}, True),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, True),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, True),
+    ],
+)
+def test_only_one_of_several_processes_looks_for_a_cluster(variables, connects):
+    with mock.patch.dict("os.environ", variables, clear=True), mock.patch.object(jax.distributed, "initialize") as join:
+        hosts.connect_if_launched()
+    assert join.called == connects
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--processes=2", "must be given together"),
+        ("--coordinator=127.0.0.1 --processes=2 --process-id=0", "HOST:PORT"),
+        ("--coordinator=127.0.0.1:9 --processes=2 --process-id=2", "from 0 to 1"),
+        ("--devices=8", "are for --dry-run"),
+    ],
+)
+def test_bad_cluster_flags_are_refused_before_connecting(flags, cause, capsys):
+    assert cause in tiny.refusal(capsys, ["run", "uahr/demo", *flags.split()])
+
+
+def test_a_sweep_spread_over_two_processes_has_the_scores_of_one(tmp_path):
+    short = SHORT | FEW_SHOT | {"pirl__learning_rate": 0.01}
+    (sweep := tmp_path / "three.py").write_text(
+        "from cil_jax import Sweep\ndef get_sweep(): return Sweep('cecplus/demo', grid={'pirl.top_k': [2, 5, 9]})"
+    )
+    one, two = (
+        ["sweep", str(sweep), *tiny.arguments("cecplus/demo", tmp_path / at / "sweep", **short)[2:]] for at in "12"
+    )
+    assert main(one) == 0
+    processes.finish(two, processes=2)
+    for folder in ("pirl.top_k=2", "pirl.top_k=5", "pirl.top_k=9"):
+        assert losses(tmp_path / "2/sweep" / folder) == pytest.approx(losses(tmp_path / "1/sweep" / folder), rel=1e-3)

@@ -1,0 +1,77 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, log_softmax, softmax
+
+from cil_jax.parts import heads, icarl, lucir
+from cil_jax.parts.losses import Columns
+from cil_jax.parts.network import Outputs, supervised
+from tests.tiny import unit
+
+SEEDS = st.integers(0, 2**31)
+# Four old classes, three new ones and one that is not seen yet.
+COLUMNS = Columns(np.array([0, 0, 1, 1, 2, 2, 2, -1]), np.int32(2))
+
+
+def drawn(seed):
+    rng = np.random.default_rng(seed)
+    return rng, *rng.normal(size=(2, 10, 8)).astype(np.float32), rng.integers(7, size=10)
+
+
+@given(SEEDS)
+def test_the_labels_loss_covers_the_seen_columns(seed):
+    _, logits, _, labels = drawn(seed)
+    outputs, hyper = Outputs(None, logits, None, None), {"columns": COLUMNS, "temperature": 2.0}
+    chances = expit(logits[:, :7] / 2)
+    binary = -np.log(np.where(np.eye(7, dtype=bool)[labels], chances, 1 - chances)).mean()
+    assert supervised(outputs, labels, hyper, False)[0] == pytest.approx(binary, rel=1e-4)
+    exclusive = -log_softmax(logits[:, :7], 1)[range(10), labels].mean()
+    assert supervised(outputs, labels, hyper, True)[0] == pytest.approx(exclusive, rel=1e-4)
+
+
+@given(SEEDS)
+def test_icarl_under_a_softmax_adds_the_old_classes_distillation(seed):
+    _, logits, teacher, labels = drawn(seed)
+    taught = softmax(teacher[:, :4] / 2, 1)
+    expected = -log_softmax(logits[:, :7], 1)[range(10), labels] - (taught * log_softmax(logits[:, :4] / 2, 1)).sum(1)
+    outputs = Outputs(None, logits, None, np.pad(taught, [(0, 0), (0, 4)]))
+    loss, _ = icarl.distilled(outputs, labels, {"columns": COLUMNS, "temperature": 2.0}, True)
+    assert loss == pytest.approx(expected.mean(), rel=1e-4)
+
+
+@given(SEEDS, st.sampled_from([1, 3]))
+def test_lucir_is_its_three_terms(seed, new):
+    rng, features, before, labels = drawn(seed)
+    labels, seen = labels % (4 + new), 4 + new
+    columns = Columns(np.where(np.arange(8) < seen, COLUMNS.arrival, -1), COLUMNS.phase)
+    head = {"kernel": rng.normal(size=(1, 8, 8)).astype(np.float32), "scale": np.float32(3)}
+    cosines = unit(features) @ unit(head["kernel"][0].T).T
+    hinges = [
+        max(0.5 - row[label] + rival, 0)
+        for row, label in zip(cosines, labels, strict=True)
+        for rival in np.sort(row[4:seen])[-2:]
+        if label < 4
+    ]
+    drift = np.mean([1 - a @ b for a, b in zip(unit(features), unit(before), strict=True)])
+    entropy = -log_softmax(3 * cosines[:, :seen], 1)[range(10), labels].mean()
+    outputs = Outputs(features, heads.head_logits(head, features), before, None, head)
+    loss, _ = lucir.unified(outputs, labels, {"columns": columns, "margin": 0.5, "feature_weight": 7.0}, True)
+    assert loss == pytest.approx(entropy + 7 * drift + np.mean(hinges or [0]), rel=1e-4)
+
+
+def test_a_batch_without_exemplars_has_no_ranking_loss_and_a_finite_gradient():
+    loss, gradient = jax.value_and_grad(lucir.ranking_loss)(
+        np.zeros((3, 8), np.float32), np.array([4, 5, 6]), COLUMNS, 0.5
+    )
+    assert loss == 0 and not gradient.any()
+
+
+@given(SEEDS)
+def test_proxies_are_weighted_by_the_softmax_of_their_cosines(seed):
+    rng, features, _, _ = drawn(seed)
+    kernel = rng.normal(size=(3, 8, 5)).astype(np.float32)
+    cosines = np.einsum("nd,pcd->ncp", unit(features), unit(kernel.swapaxes(1, 2)))
+    expected = 2 * (softmax(cosines, 2) * cosines).sum(2)
+    np.testing.assert_allclose(heads.head_logits({"kernel": kernel, "scale": 2}, features), expected, atol=1e-5)
