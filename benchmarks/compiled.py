@@ -13,11 +13,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import cil_jax
-from cil_jax.core.catalogue import load_method
 from cil_jax.data.feeds import Samples
 from cil_jax.devices import mesh
+from cil_jax.engine.building import build_method
 from cil_jax.engine.dry_run import find_target, lower_stage
-from cil_jax.engine.interfaces import Spec, Stage
+from cil_jax.parts.method import Spec, Stage
 
 IMAGES = 5400
 
@@ -27,7 +27,7 @@ def jobs_on_blanks(config: ConfigDict, target: mesh.Target) -> list[dict[str, An
     rows, images = np.arange(IMAGES), np.zeros((IMAGES, 32, 32, 3), np.uint8)
     first, later = (Samples.gather(images, rows, labels) for labels in (rows % 30, rows % 5 + 30))
     with mesh.imagining(target):
-        method = load_method(config.setting, config.method)(config, Spec(35, 2, 30, 5, IMAGES // 30))
+        method = build_method(config, Spec(35, 2, 30, 5, IMAGES // 30))
         state, jobs = lower_stage(method, method.init(jax.random.key(0)), Stage(0, range(30), first, first), target)
         return jobs + lower_stage(method, state, Stage(1, range(30, 35), later, later), target)[1]
 

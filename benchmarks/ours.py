@@ -14,15 +14,15 @@ import numpy as np
 import cil_jax
 from benchmarks import workload as sizes
 from benchmarks.workload import Timed, Workload
-from cecplus_jax.cecplus import CecPlus
 from cil_jax.core import sharing
 from cil_jax.core.cache import cache_dir
-from cil_jax.core.job import Job
+from cil_jax.core.job import Job, Jobs
 from cil_jax.data.feeds import Samples
 from cil_jax.devices import mesh
 from cil_jax.engine import loop, stacking
-from cil_jax.engine.interfaces import Spec, Stage
-from uahr_jax.uahr import Uahr
+from cil_jax.engine.building import build_method
+from cil_jax.parts import State, herding
+from cil_jax.parts.method import Spec, Stage
 
 FEW_SHOT = Spec(sizes.CLASSES, 9, sizes.BASE_CLASSES, 5, 500)
 IIRC = Spec(sizes.COLUMNS, sizes.PHASES, 10, sizes.NEW_COLUMNS, 500)
@@ -55,11 +55,14 @@ def host_share(call: Callable[[], Any]) -> float:
 
 def _swept(job: Job, key: jax.Array) -> Timed:
     """A grid of top-K and the local weight."""
-    grid = [{"top_k": np.int32(2 + 2 * (at // 4)), "local_weight": np.float32(at % 4)} for at in range(sizes.VARIANTS)]
-    jobs, starts = (
-        [replace(job, hyper=job.hyper | values) for values in grid],
-        [loop.Progress(0, job.carry)] * len(grid),
-    )
+
+    def variant(top_k: int, local_weight: float) -> Job:
+        loss = job.hyper.loss
+        numbers = replace(loss.traced["loss"], top_k=np.int32(top_k), local_weight=np.float32(local_weight))
+        return replace(job, hyper=replace(job.hyper, loss=replace(loss, traced=loss.traced | {"loss": numbers})))
+
+    jobs = [variant(2 + 2 * (at // 4), at % 4) for at in range(sizes.VARIANTS)]
+    starts = [loop.Progress(0, job.carry)] * len(jobs)
 
     def call() -> None:
         with sharing.scope():
@@ -67,6 +70,14 @@ def _swept(job: Job, key: jax.Array) -> Timed:
                 pass
 
     return Timed(call, job.steps)
+
+
+def _pirl_job(jobs: Jobs[State], features: jax.Array) -> Job:
+    """From a base session whose pretraining is skipped, and whose every encoding gives these features."""
+    job = jobs.send(next(jobs).carry)
+    while job.name != "pirl":
+        job = jobs.send(features)
+    return job
 
 
 def _frozen(workload: Workload) -> dict[str, Timed]:
@@ -94,7 +105,7 @@ def prepare(task: str, workload: Workload) -> dict[str, Timed]:
     config, key = workload.config(task), jax.random.key(0)
     images, labels = workload.images(task)
     samples = Samples.gather(images, np.arange(len(labels)), labels)
-    method: Any = Uahr(config, IIRC) if task.startswith("uahr") else CecPlus(config, FEW_SHOT)
+    method = build_method(config, IIRC if task.startswith("uahr") else FEW_SHOT)
     state = mesh.replicate(method.init(key))
 
     def timed(job: Job, steps: int, units_per_step: int = 1) -> Timed:
@@ -109,21 +120,15 @@ def prepare(task: str, workload: Workload) -> dict[str, Timed]:
         return timed(job, batches, size)
 
     base_session = Stage(0, range(sizes.BASE_CLASSES), samples)
-    features = jax.random.uniform(key, (len(labels), method.encoder.network.width))
+    features = jax.random.uniform(key, (len(labels), method.encoder.width))
     if task.startswith("pretrain"):
         return {task: timed(next(method.learn(state, base_session, key)), workload.steps)}
     if task == "features":
         return {"features": encoding(False), "views": encoding(True)}
     if task in ("pirl", "sweep"):
+        job = _pirl_job(method.learn(state, base_session, key), features)
         state = replace(state, sums=features[: sizes.CLASSES], counts=jnp.ones(sizes.CLASSES))
-        jobs, scores, tests = (
-            method.train_module(state, base_session, features),
-            mesh.jit(method.scores),
-            features[:10_000],
-        )
-        job = next(jobs)
-        while job.name != "pirl":
-            job = jobs.send(features)
+        scores, tests = mesh.jit(method.scores), features[:10_000]
         if task == "sweep":
             return {"swept_episode": _swept(replace(job, steps=-(-workload.episodes // 8)), key)}
         return {
@@ -132,9 +137,9 @@ def prepare(task: str, workload: Workload) -> dict[str, Timed]:
         }
     new = range(sizes.OLD_COLUMNS, sizes.OLD_COLUMNS + sizes.NEW_COLUMNS)
     if task == "uahr_features":
-        herding = Timed(lambda: np.asarray(state.memory.herded(features, samples, new).rows), 1)
-        return {"uahr_features": encoding(False), "herding": herding}
+        herded = Timed(lambda: np.asarray(state.memory.chosen(herding, features, samples, new, key).rows), 1)
+        return {"uahr_features": encoding(False), "herding": herded}
     first = task == "uahr_first_step"
     stage = Stage(0 if first else sizes.PHASE, new, samples, samples)
     state = replace(state, arrival=jnp.asarray(sizes.arrival(first)))
-    return {task: timed(next(method.train(state, stage, key)), workload.small_steps)}
+    return {task: timed(next(method.learn(state, stage, key)), workload.small_steps)}

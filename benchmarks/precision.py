@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import cil_jax
+from cil_jax.core.options import Reader
 from cil_jax.data.dataset import Encoded
 from cil_jax.devices import mesh
 from cil_jax.networks.encoder import Encoder
@@ -32,7 +33,7 @@ def listed(root: Path, per_class: int) -> tuple[list[Path], np.ndarray]:
 def features(precision: str, paths: list[Path]) -> np.ndarray:
     """As `cil learn` and `cil predict` compute them."""
     config = cil_jax.load_config("cecplus/folders", {"model.precision": precision})
-    return Encoder.from_config(config).embedder({})(Encoded.of_paths(paths))
+    return Encoder.from_options(Reader(config)).embedder({})(Encoded.of_paths(paths))
 
 
 def right(train: np.ndarray, train_labels: np.ndarray, test: np.ndarray, test_labels: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import cil_jax
-from cil_jax.engine import checkpoints, loop, workdir
+from cil_jax.engine import checkpoints, loop
 from cil_jax.engine.scoring import encode
 from uahr_jax.phases import Phases
 from uahr_jax.tree.readout import Readout, choose_parents
@@ -25,8 +25,8 @@ def replay(folder: Path) -> dict[str, Any]:
     """The last phase's pw-JS and share of right parents, by way of predicting."""
     model = cil_jax.load_model(folder)
     phases = Phases(cil_jax.load_config(model.config, {"data.evaluate_on": "posttask_valid", "tree.predict": False}))
-    encoder, series, threshold = model.method.encoder, workdir.stages(folder), model.config.tree.kinship
-    whitened = plain = Readout.empty(phases.spec.classes, encoder.network.width)
+    encoder, series, threshold = model.method.encoder, checkpoints.stages(folder), model.config.tree.kinship
+    whitened = plain = Readout.empty(phases.spec.classes, encoder.width)
     state, parents = None, dict.fromkeys(("tree", "plain", "first"), jnp.full(phases.spec.classes, -1))
     for index in range(model.stages):
         samples = phases.stage(index, state).train
@@ -50,9 +50,7 @@ def replay(folder: Path) -> dict[str, Any]:
     true = np.where(above.any(1), np.where(above, truth.sum(0), np.inf).argmin(1), -1)
 
     def scored(logits: Any, inferred: Any = None) -> dict[str, Any]:
-        record = phases.evaluate(
-            index, lambda rows, state=None: np.asarray(logits)[rows], state.replace(parents=inferred)
-        )
+        record = phases.evaluate(index, lambda rows: np.asarray(logits)[rows], state.replace(parents=inferred))
         return {key: record.get(key) for key in ("pw_js", "parent_accuracy")}
 
     def path(readout: Readout, inferred: Any, cautious: bool = True) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def jobs_of(name: str) -> dict[str, Job]:
         return mesh.replicate(job.carry)
 
     for index in range(2):
-        state = drive(experiment.method.learn(state, experiment.benchmark.stage(index, state), key), key, skip)
+        state = drive(experiment.method.learn(state, experiment.stage(index, state), key), key, skip)
     return jobs
 
 

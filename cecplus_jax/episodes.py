@@ -12,8 +12,8 @@ from cil_jax.core.job import Jobs
 from cil_jax.core.sharing import shared
 from cil_jax.data.feeds import Samples
 from cil_jax.data.orders import draw_episode
-from cil_jax.engine.interfaces import Spec
 from cil_jax.networks.encoder import Encoder, Features, Variables
+from cil_jax.parts import Spec
 from cil_jax.parts.whitening import Whitening
 
 TURNS = 4
@@ -71,6 +71,25 @@ class EpisodeFeed:
             for part in (slice(self.shots), slice(self.shots, None))
         )
         return Episode(choice.classes, support, query)
+
+
+def sample_episode(
+    key: PRNGKeyArray, features: Float[Array, "4 classes images d"], ways: int = 25, shots: int = 1, queries: int = 15
+) -> Episode:
+    """Draw one pseudo-incremental task (CEC+, Algorithm 1, lines 3 to 6). Under `jit` the three sizes are static.
+
+    Args:
+        features: Of each base class's images, upright and then turned by 90, 180 and 270 degrees.
+        ways: Distinct classes.
+        shots, queries: Distinct support and query images of each.
+    """
+    if features.ndim != 4 or len(features) != TURNS:
+        raise ValueError(f"features must have the shape [{TURNS}, classes, images, width], not {features.shape}")
+    _, classes, images, width = features.shape
+    if ways > classes or shots + queries > images:
+        raise ValueError(f"{classes} classes of {images} images cannot fill {ways} ways of {shots} + {queries}")
+    table, members = jnp.reshape(features, (1, TURNS, -1, width)), np.arange(classes * images).reshape(classes, images)
+    return EpisodeFeed(table, members, ways, shots, queries).batch(None, key, jnp.int32(0))
 
 
 def shortfall(spec: Spec, ways_name: str, ways: int, images_name: str, images: int) -> str | None:

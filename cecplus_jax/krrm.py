@@ -7,17 +7,41 @@ vectors to refine, so products of matrices are taken on the knowledge's side fir
 from collections.abc import Sequence
 from itertools import accumulate
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from cil_jax.core.catalogue import require_known
+from cil_jax.core.errors import require_known
 
 Params = dict[str, Array]
 Vectors = Float[Array, "n d"]
 Knowledge = Float[Array, "known d"]
 
 FORMS = ("paper", "layernorm")
+
+
+class KRRM(nn.Module):
+    """Refines each vector by attention over the knowledge (CEC+, Eq. 3-5). At first the knowledge adds nothing.
+
+    Attributes:
+        form: `paper` is Eq. 5, and `layernorm` is CEC's block. See `krrm.refine`.
+
+    Example:
+        >>> variables = KRRM().init(key, vectors, knowledge)  # [n, d] and [known, d]
+        >>> refined = KRRM().apply(variables, vectors, knowledge)  # [n, d]
+    """
+
+    form: str = "layernorm"
+
+    @nn.compact
+    def __call__(self, vectors: Vectors, knowledge: Knowledge) -> Vectors:
+        def first_value(key: PRNGKeyArray, name: str) -> Array:
+            return init(key, vectors.shape[-1], self.form)[name]
+
+        names = ["query", "key", "value", "output", "output_bias"]
+        names += ["norm_scale", "norm_bias"] if self.form == "layernorm" else []
+        return refine({name: self.param(name, first_value, name) for name in names}, vectors, knowledge, self.form)
 
 
 def init(key: PRNGKeyArray, width: int, form: str) -> Params:
@@ -35,7 +59,7 @@ def relation(params: Params, vectors: Vectors, knowledge: Knowledge) -> Float[Ar
     """Each vector's attention over the knowledge (Eq. 3)."""
     keys = jnp.einsum("ke,de->kd", knowledge @ params["key"], params["query"]) / vectors.shape[-1] ** 0.5
     logits = vectors @ keys.T
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
     # A softmax whose sum is a matrix product: XLA:CPU fuses `jax.nn.softmax` on rows this short into a slow kernel.
     return weights / (weights @ jnp.ones((len(keys), 1)))
 

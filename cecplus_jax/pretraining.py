@@ -1,90 +1,110 @@
 """Training the encoder on the base session with a cosine classifier (CEC+, Eq. 1-2)."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import optax
+from flax import struct
 from jaxtyping import Array, Float, PRNGKeyArray
-from ml_collections import ConfigDict
 
-from cil_jax.core.config import require_range
-from cil_jax.core.job import Job, Jobs, Metrics
+from cil_jax.core.job import Job, Jobs
+from cil_jax.core.options import option, options
+from cil_jax.core.types import PyTree
 from cil_jax.data.feeds import Batch
 from cil_jax.data.orders import Episodes
-from cil_jax.engine.interfaces import Stage
-from cil_jax.networks.encoder import Encoder, Variables
-from cil_jax.parts.geometry import cosine
-from cil_jax.parts.sgd import Hyper, Loss, SgdStep, Training, require_sizes, sgd_hyper
+from cil_jax.networks.encoder import Encoder, split_variables
+from cil_jax.parts import Objective, OptimiserOptions, Setup, Stage, State, cosine, training_job
+from cil_jax.parts.heads import uniform_weights
+from cil_jax.parts.method import Learn
+from cil_jax.parts.prototypes import ScaleOptions
+from cil_jax.parts.softening import Softening, SofteningOptions
+from cil_jax.parts.training import Loss, LossResult, Training, on_images, require_divisible
 
 
-@dataclass(frozen=True)
+@options("train")
+class PretrainingOptions(OptimiserOptions):
+    """The base session's training. Runs that agree on it share its result."""
+
+    epochs: int = option(100, "Of the base session", low=1, high=10_000)
+    batch_size: int = option(64, "The global batch. The device count must divide it", low=1, high=65_536)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_divisible("train.batch_size", self.batch_size)
+
+
+@struct.dataclass
 class CosineLoss:
-    """Cross-entropy (Eq. 1) of the softmax of scaled cosines (Eq. 2)."""
+    """Cross-entropy (Eq. 1) of the softmax of scaled cosines (Eq. 2). `params` has `encoder` and `head`."""
 
-    encoder: Encoder
+    encoder: Encoder = struct.field(pytree_node=False)
+    scale: float = 16.0
+    softening: Softening = struct.field(default_factory=Softening)
 
-    def __call__(
-        self, params: Any, stats: Any, batch: Batch, hyper: Hyper
-    ) -> tuple[Float[Array, ""], tuple[Any, Metrics]]:
-        features, stats = self.encoder.training_features(params["encoder"], stats, batch.images)
-        logits = hyper["scale"] * cosine(features, params["head"])
-        loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
-        return loss, (stats, {"accuracy": 100 * (logits.argmax(1) == batch.labels).mean()})
+    def __call__(self, params: PyTree, stats: PyTree, batch: Batch) -> LossResult:
+        classes = len(params["head"])
+        batch, targets = self.softening(batch, jax.nn.one_hot(batch.labels, classes), jnp.ones(classes, bool))
+        features, encoder_stats = self.encoder.training_features(params["encoder"], stats["encoder"], batch)
+        logits = self.scale * cosine(features, params["head"])
+        loss = optax.softmax_cross_entropy(logits, targets).mean()
+        return loss, ({"encoder": encoder_stats}, {"accuracy": 100 * (logits.argmax(1) == batch.labels).mean()})
 
 
-class Pretraining:
-    """The job that every few-shot method starts with. Runs that agree on it share its result."""
+def pretrain(setup: Setup) -> Learn:
+    """The base session's training with a cosine head (Eq. 1-2), for `on_prototypes`. The head is then dropped."""
+    encoder = setup.encoder
+    if encoder.frozen:
+        return _untrained
+    options = setup.options(PretrainingOptions)
+    loss = CosineLoss(encoder, setup.options(ScaleOptions).scale, setup.options(SofteningOptions).softening)
 
-    def __init__(self, config: ConfigDict, encoder: Encoder) -> None:
-        require_sizes(config)
-        require_range(config, "model.scale", low=0.01)
-        self._config, self._encoder = config, encoder
-        self._step = SgdStep.from_config(CosineLoss(encoder), config, "train")
+    def train_encoder(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
+        params = {"head": head_weights(key, stage, encoder)}
+        return pretrained(state, (yield pretraining_job(options, encoder, state, stage, loss, params)))
 
-    def __call__(self, variables: Variables, stage: Stage, key: PRNGKeyArray) -> Jobs[Variables]:
-        """Train from `variables`. The head is dropped afterwards: prototypes take its place."""
-        if self._encoder.frozen:
-            return variables
-        variables, _ = yield from self.fit(self._step.loss, variables, stage, {"head": self.head(stage, key)}, {})
-        return variables
+    return train_encoder
 
-    def head(self, stage: Stage, key: PRNGKeyArray) -> Float[Array, "classes d"]:
-        """The cosine classifier's first weights."""
-        width = self._encoder.network.width
-        return jax.random.uniform(key, (len(stage.classes), width), minval=-(width**-0.5), maxval=width**-0.5)
 
-    def fit(
-        self,
-        loss: Loss,
-        variables: Variables,
-        stage: Stage,
-        params: dict[str, Any],
-        hyper: Hyper,
-        stats: dict[str, Any] | None = None,
-        order: Episodes | None = None,
-    ) -> Jobs[tuple[Variables, Training]]:
-        """The encoder trained with any loss and further `params`, and the job's result.
+def head_weights(key: PRNGKeyArray, stage: Stage, encoder: Encoder) -> Float[Array, "classes d"]:
+    """The cosine classifier's first weights."""
+    return uniform_weights(key, (len(stage.classes), encoder.width), encoder.width)
 
-        Args:
-            stats: If the loss has statistics of its own, these, and it finds the encoder's under `encoder`.
-            order: In place of a shuffle, with as many batches.
-        """
-        train, own = self._config.train, variables["batch_stats"]
-        per_epoch = stage.train.batches(train.batch_size)
-        steps, size = train.epochs * per_epoch, order.batch_size if order else train.batch_size
-        trained = yield Job(
-            "pretrain",
-            replace(self._step, loss=loss),
-            Training.start(params | {"encoder": variables["params"]}, stats | {"encoder": own} if stats else own),
-            self._encoder.feed(stage.train, size, order=order),
-            hyper | {"sgd": sgd_hyper(train, steps, per_epoch), "scale": np.float32(self._config.model.scale)},
-            steps,
-            per_epoch,
-            items_per_step=size,
-            convolutional=not self._encoder.frozen,
-            shared=True,
-        )
-        own = trained.stats["encoder"] if stats else trained.stats
-        return {"params": trained.params["encoder"], "batch_stats": own}, trained
+
+def pretraining_job(
+    options: PretrainingOptions,
+    encoder: Encoder,
+    state: State,
+    stage: Stage,
+    loss: Loss,
+    params: dict[str, PyTree],
+    stats: dict[str, PyTree] | None = None,
+    order: Episodes | None = None,
+) -> Job:
+    """Training the state's encoder with any loss, which finds its `params` and its `stats` under `encoder`.
+
+    Args:
+        params, stats: The loss's others.
+        order: In place of a shuffle, with as many batches.
+    """
+    encoder_params, encoder_stats = split_variables(state.encoder)
+    per_epoch, size = stage.train.batches(options.batch_size), order.batch_size if order else options.batch_size
+    job = training_job(
+        "pretrain",
+        Objective(loss, options.optimiser(options.epochs * per_epoch, per_epoch)),
+        params | {"encoder": encoder_params},
+        (stats or {}) | {"encoder": encoder_stats},
+        encoder.feed(stage.train, size, order=order),
+        per_epoch,
+    )
+    return replace(on_images(job, size, encoder.frozen), shared=True)
+
+
+def pretrained(state: State, result: Training) -> State:
+    """The state with the encoder that a job has trained."""
+    return replace(state, encoder={"params": result.params["encoder"], **result.stats["encoder"]})
+
+
+def _untrained(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
+    yield from ()
+    return state

@@ -2,41 +2,68 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
-from cecplus_jax import metrics, published, splits
-from cil_jax.core.config import require_choice, require_range
+from cecplus_jax import metrics, published, splits, tuning
+from cecplus_jax.pretraining import PretrainingOptions
 from cil_jax.core.errors import InputError
 from cil_jax.core.layout import Layout
+from cil_jax.core.options import Reader, option, options
 from cil_jax.data.feeds import Samples
-from cil_jax.data.sources import load_dataset
-from cil_jax.engine.interfaces import Record, Scorer, Spec, Stage
-from cil_jax.parts.memory import replayed
+from cil_jax.data.sources import DataOptions, load_dataset
+from cil_jax.engine.benchmark import COMMON_OPTIONS, Record, Scorer
+from cil_jax.parts.memory import MemoryOptions, replayed
+from cil_jax.parts.method import History, Method, Setup, Spec, Stage, State
+from cil_jax.parts.prototypes import ClassifierOptions, ScaleOptions
+
+
+@options("data")
+class SessionOptions:
+    """The few-shot protocol."""
+
+    base_classes: int = option(60, "Classes of the base session", low=1)
+    ways: int = option(5, "Classes of each later session", low=1)
+    shots: int = option(5, "Images of each of those", low=1)
+    draw: int | None = option(None, "A seed for a random draw of shots, in place of the standard split files")
+    evaluate_on: str = option(
+        "test",
+        "`held_out` is for choosing settings: up to a third of the base classes stand in for new ones, and each"
+        " class's last fifth of training images is scored",
+        choices=("test", "held_out"),
+    )
 
 
 class Sessions:
     """Sessions in label order. Each is tested on every test image of the classes seen so far."""
 
-    def __init__(self, config: ConfigDict) -> None:
-        require_range(config, "data.base_classes", "data.ways", "data.shots", low=1)
-        require_range(config, "data.draw")
-        require_choice(config, "data.evaluate_on", ("test", "held_out"))
-        data, dataset = config.data, load_dataset(config)
+    options = (
+        *COMMON_OPTIONS,
+        SessionOptions,
+        ScaleOptions,
+        PretrainingOptions,
+        ClassifierOptions,
+        tuning.TuningOptions,
+    )
+    regime = staticmethod(tuning.regime)
+
+    def __init__(self, config: ConfigDict, as_format_3: bool = False) -> None:
+        self.read = Reader(config)
+        source, data = self.read(DataOptions), self.read(SessionOptions)
+        dataset = load_dataset(source, as_format_3)
         self.sources = {"images": dataset.fingerprint()}
         base, draw, self._split = data.base_classes, data.draw, data.evaluate_on
         if self._split == "held_out":
             dataset, base, draw = splits.held_out(dataset, base), base - _stand_ins(base, data.ways), draw or 0
         self._config, self._train, self._test = config, dataset.train, dataset.test
         self._classes = _session_classes(len(dataset.class_names), base, data.ways)
-        if draw is None:
-            self._rows = splits.read(data.name, data.splits, self._train, self._classes, data.shots)
+        if draw is None and (source.splits or not source.is_own):
+            self._rows = splits.read(source.name, source.splits, self._train, self._classes, data.shots)
         else:
-            self._rows = splits.draw(self._train.labels, self._classes, data.shots, draw)
+            self._rows = splits.draw(self._train.labels, self._classes, data.shots, draw or 0)
 
         smallest = int(np.bincount(self._train.labels[self._rows[0]]).min())
         self.spec = Spec(len(dataset.class_names), len(self._classes), base, data.ways, smallest)
@@ -48,8 +75,8 @@ class Sessions:
 
     @classmethod
     def begun_in_format_3(cls, config: ConfigDict) -> tuple["Sessions", str]:
-        """The sessions are the same. Their fingerprint knew a published set's files by name alone."""
-        sessions = cls(config)
+        """Class folders were then sorted as text, and a published set's files were known by name alone."""
+        sessions = cls(config, as_format_3=True)
         return sessions, sessions._as_listed.fingerprint(*sessions._rows)
 
     @property
@@ -78,16 +105,23 @@ class Sessions:
         """The one best class, and the softmax."""
         return jax.nn.one_hot(scores.argmax(1), scores.shape[1], dtype=bool), jax.nn.softmax(scores)
 
-    def stage(self, index: int, state: Any = None) -> Stage:
+    @staticmethod
+    def wrapped(method: Method, setup: Setup) -> Method:
+        """This setting adds nothing to a method."""
+        return method
+
+    def stage(self, index: int, state: State | None = None, history: History | None = None) -> Stage:
         """The session's own training images, and the exemplars of a state that has a `memory`."""
+        if history:
+            raise InputError("a few-shot method is not given the images of earlier sessions, so it has no `history`")
         rows, labels, room = self._rows[index], self._train.labels, 0
-        if index and (memory := getattr(state, "memory", None)):
+        if index and state and (memory := state.memory):
             shown = [(earlier, labels[earlier]) for earlier in self._rows[:index]]
             room = len(rows) + memory.rows.size  # The same in every session.
-            rows = np.concatenate([rows, replayed(memory, self._config.memory.per_class, shown)[0]])
+            rows = np.concatenate([rows, replayed(memory, Reader(self._config)(MemoryOptions).per_class, shown)[0]])
         return Stage(index, self._classes[index], Samples.gather(self._train.images, rows, labels[rows], room))
 
-    def evaluate(self, index: int, scorer: Scorer, state: Any = None) -> Record:
+    def evaluate(self, index: int, scorer: Scorer, state: State, unwrapped: Scorer | None = None) -> Record:
         """The session's sizes and scores."""
         seen = self._classes[index].stop
         rows = np.flatnonzero(self._test.labels < seen)

@@ -1,21 +1,22 @@
 """The Python functions behind the commands. JAX is imported only once there is work for it."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
 from cil_jax.core.catalogue import shipped_configs, shipped_sweeps
-from cil_jax.core.config import load_config
+from cil_jax.core.config import Overrides, Source, load_config
 from cil_jax.core.errors import InputError
 from cil_jax.core.storage import in_bucket, place
 from cil_jax.core.sweep import Sweep, load_sweep
 from cil_jax.core.sweep import members as sweep_members
+from cil_jax.core.types import Callback
 from cil_jax.core.user_files import Paths, import_files, listed
 
 if TYPE_CHECKING:
+    from cil_jax.data.arrays import Arrays
     from cil_jax.models.model import Model
     from cil_jax.report.comparison import Report
 
@@ -23,13 +24,15 @@ DEFAULT_LEARN_CONFIG = "cecplus/folders"
 
 
 def run(
-    config: str | os.PathLike[str] | ConfigDict,
+    config: Source,
     workdir: str | os.PathLike[str] | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | None = None,
     *,
     overwrite: bool = False,
     allow_code_change: bool = False,
     imports: Paths = (),
+    arrays: "Arrays | None" = None,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Train and evaluate every stage of an experiment. Calling it again on the same workdir resumes.
 
@@ -39,7 +42,10 @@ def run(
         overrides: Values by dotted key, such as `{"train.epochs": 5}`.
         overwrite: First remove what an earlier run wrote in the workdir.
         allow_code_change: Go on even though the code that made the workdir has been edited.
-        imports: Python files to run first, for the methods that they register.
+        imports: Python files to run first, for the methods, backbones and optimisers that they register.
+        arrays: The data, as `x_train`, `y_train`, `x_test` and `y_test` by name, and perhaps `class_names`.
+        callback: Gets a dict after each epoch and each stage: its `stage`, `job` and `step`, and its metrics. A stage's
+            scores have the job `evaluate`. A resumed run repeats none, and only the first process is called.
 
     Returns:
         The contents of `results.json`.
@@ -54,16 +60,19 @@ def run(
     """
     import_files(imports)
     own = _as_workdir(config)
-    config = load_config(_stored_config(own) if own else config, overrides)
-    from cil_jax.engine.runner import Rerun, run_experiment
+    config = load_config(_stored_config(own) if own else config, _with_arrays(overrides, arrays))
+    from cil_jax.data.arrays import given
+    from cil_jax.engine.runner import Rerun
+    from cil_jax.experiments.run import run_experiment
 
     default = own or Path("runs", f"{config.name}-{config.method}".replace("/", "-"))
-    return run_experiment(config, place(workdir or default), Rerun(overwrite, allow_code_change))
+    with given(arrays):
+        return run_experiment(config, place(workdir or default), Rerun(overwrite, allow_code_change), callback)
 
 
 def dry_run(
-    config: str | os.PathLike[str] | ConfigDict,
-    overrides: Mapping[str, Any] | None = None,
+    config: Source,
+    overrides: Overrides | None = None,
     platform: str | None = None,
     devices: int | None = None,
     *,
@@ -91,12 +100,14 @@ def dry_run(
 def sweep(
     sweep: str | os.PathLike[str] | Sweep,
     workdir: str | os.PathLike[str] | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    base: str | os.PathLike[str] | ConfigDict | None = None,
+    overrides: Overrides | None = None,
+    base: Source | None = None,
     *,
     overwrite: bool = False,
     allow_code_change: bool = False,
     imports: Paths = (),
+    arrays: "Arrays | None" = None,
+    callback: Callback | None = None,
 ) -> list[dict[str, Any]]:
     """Run many variants of a config, and write their report. Calling it again on the same workdir resumes.
 
@@ -105,7 +116,8 @@ def sweep(
         workdir: Gets a workdir for each run. Defaults to `runs/sweep-NAME`.
         overrides: Values by dotted key, for every run.
         base: A config in place of the sweep's own.
-        overwrite, allow_code_change, imports: As for `run`, for every run.
+        overwrite, allow_code_change, imports, arrays: As for `run`, for every run.
+        callback: As for `run`. Each dict also has the folder's name as `run`.
 
     Returns:
         For each run, its `row`, `variant`, `point` on the grid, `repeat`, `folder` and `results`. One that diverged
@@ -119,14 +131,16 @@ def sweep(
         >>> cil_jax.sweep(cil_jax.Sweep("cecplus/demo", grid={"pirl.top_k": [5, 20]}), "runs/top_k")
     """
     import_files(imports)
-    members = sweep_members(load_sweep(sweep, base), overrides or {})
+    members = sweep_members(load_sweep(sweep, base), _with_arrays(overrides, arrays))
+    from cil_jax.data.arrays import given
     from cil_jax.engine.runner import Rerun
     from cil_jax.experiments.sweep import run_sweep
 
     name = "" if isinstance(sweep, Sweep) else sweep if sweep in shipped_sweeps() else Path(sweep).stem
     parts = ("sweep", name, members[0].config.name if base or not name else "")
     default = Path("runs", "-".join(map(str, filter(None, parts))).replace("/", "-"))
-    return run_sweep(members, place(workdir or default), Rerun(overwrite, allow_code_change))
+    with given(arrays):
+        return run_sweep(members, place(workdir or default), Rerun(overwrite, allow_code_change), callback)
 
 
 def compare(
@@ -174,8 +188,8 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
 def learn(
     model: str | os.PathLike[str],
     folder: str | os.PathLike[str],
-    config: str | os.PathLike[str] | ConfigDict | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    config: Source | None = None,
+    overrides: Overrides | None = None,
     *,
     imports: Paths = (),
 ) -> dict[str, Any]:
@@ -250,7 +264,11 @@ def export(model: str | os.PathLike[str], output: str | os.PathLike[str], *, imp
     exporting.export(load_model(model, imports=imports), place(output))
 
 
-def _as_workdir(config: str | os.PathLike[str] | ConfigDict) -> Path | None:
+def _with_arrays(overrides: Overrides | None, arrays: "Arrays | None") -> Overrides:
+    return {**(overrides or {}), **({} if arrays is None else {"data.name": "arrays", "data.dir": None})}
+
+
+def _as_workdir(config: Source) -> Path | None:
     """The folder that is given in place of a config, if one is."""
     if isinstance(config, ConfigDict) or os.fspath(config) in shipped_configs() or not (path := place(config)).is_dir():
         return None

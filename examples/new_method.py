@@ -7,9 +7,9 @@ cil sweep examples/new_method.py
 from typing import Any
 
 import jax.numpy as jnp
+from cecplus_jax.baselines.prototypes import Prototypes
 
 import cil_jax
-from cecplus_jax.baselines.prototypes import Prototypes
 from cil_jax.parts.geometry import normalise
 
 

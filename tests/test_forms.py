@@ -7,7 +7,7 @@ import pytest
 from cecplus_jax import krrm
 from cecplus_jax.pirl import PirlLoss
 from uahr_jax import hda
-from uahr_jax.uahr import UahrLoss, total_loss
+from uahr_jax.uahr import total_loss
 
 KEY, ONES = jax.random.key(0), jnp.ones((2, 2))
 
@@ -19,8 +19,8 @@ KEY, ONES = jax.random.key(0), jnp.ones((2, 2))
         lambda: krrm.refine(krrm.init(KEY, 2, "layernorm"), ONES, ONES, "Paper"),
         lambda: PirlLoss("paper", "Attention"),
         lambda: hda.align(ONES, ONES > 0, jnp.zeros(2, int), ONES[0] > 0, 0.1, "Released"),
-        lambda: total_loss(None, None, {}, "Paper"),
-        lambda: UahrLoss(None, None, "paper", "Released", "paper"),
+        lambda: total_loss(None, form="Paper"),
+        lambda: krrm.KRRM("Paper").init(KEY, ONES, ONES),
     ],
 )
 def test_a_mistyped_form_is_an_error(call):

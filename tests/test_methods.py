@@ -8,20 +8,27 @@ from PIL import Image
 
 import cil_jax
 from cil_jax.cli.main import main
-from cil_jax.core.catalogue import load_method
 from cil_jax.data.feeds import Samples
 from cil_jax.devices import mesh
 from cil_jax.engine import loop
+from cil_jax.engine.building import build_method
 from cil_jax.engine.dry_run import lower_stage
-from cil_jax.engine.interfaces import Spec, Stage
 from cil_jax.engine.runner import Experiment
-from cil_jax.parts.sgd import Training
+from cil_jax.parts.method import Spec, Stage
+from cil_jax.parts.training import Training
 from tests import photos, tiny
 
 METHODS = [name.replace("*", "demo") for name in cil_jax.catalogue()["methods"]]
 SHORT = {
     "cecplus": {"tuning__steps": 8, "tuning__batch_size": 32, "memory__per_class": 2}
-    | {"cec__episodes": 6, "cec__episodes_per_epoch": 3, "cec__ways": 4, "cec__queries": 2, "sppr__shots": 2},
+    | {
+        "cec__episodes": 6,
+        "cec__episodes_per_epoch": 3,
+        "cec__ways": 4,
+        "cec__queries": 2,
+        "sppr__shots": 2,
+        "sppr__epochs": 2,
+    },
     "uahr": {"train__learning_rate": 1},
 }
 
@@ -78,7 +85,7 @@ def test_every_method_lowers_for_a_tpu_pod(name):
     images = np.zeros((480, 16, 16, 3), np.uint8)
     first, later = (Samples.gather(images, np.arange(480), some) for some in (labels, np.arange(480) % 35))
     with mesh.imagining(target):
-        method = load_method(config.setting, config.method)(config, Spec(35, 2, 30, 5, 16))
+        method = build_method(config, Spec(35, 2, 30, 5, 16))
         state, jobs = lower_stage(method, method.init(jax.random.key(0)), Stage(0, range(30), first, first), target)
         jobs += lower_stage(method, state, Stage(1, range(30, 35), later, later), target)[1]
     assert {job["stage"] for job in jobs} == {0, 1}
@@ -125,7 +132,7 @@ def test_a_baseline_that_cannot_learn_these_folders_makes_no_model(name, cause, 
     [
         ("cecplus/demo:icarl", "memory.per_class=0", "memory.per_class must be at least 1"),
         ("cecplus/demo:finetune", "tuning.steps=0", "tuning.steps must be"),
-        ("cecplus/demo:eeil", "classifier.bonus=0.3", "classifier.bonus does not work with the method eeil"),
+        ("cecplus/demo:eeil", "tuning.temperature=0", "tuning.temperature must be at least 0.01"),
         ("cecplus/demo:cec", "cec.queries=20", "only 20 images"),
         ("cecplus/demo:fact", "classifier.whiten=true", "classifier.whiten does not work"),
         ("uahr/demo:podnet", "podnet.proxies=0", "podnet.proxies must be"),

@@ -16,7 +16,8 @@ from cil_jax.core.job import drive
 from cil_jax.devices import preemption
 from cil_jax.engine import loop
 from cil_jax.engine.runner import Experiment
-from cil_jax.parts.sgd import Training
+from cil_jax.parts import Outputs
+from cil_jax.parts.training import Training
 
 _BOTH = {"data.train_per_class": 20, "data.test_per_class": 4, "augment.size": 8, "train.batch_size": 32}
 OVERRIDES = {
@@ -115,7 +116,7 @@ def rehearse(config, stages, trained=lambda job: job.carry):
     experiment, key = Experiment(config), jax.random.key(0)
     state, found = experiment.method.init(key), []
     for index in range(stages):
-        stage, jobs = experiment.benchmark.stage(index, state), {}
+        stage, jobs = experiment.stage(index, state), {}
 
         def run(job, key, jobs=jobs):
             jobs[job.name] = job
@@ -138,3 +139,12 @@ def encoded(method, state, images):
 
 def unit(vectors):
     return np.asarray(vectors) / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def outputs(logits, labels, columns, features=None, **more):
+    """What a term sees."""
+    return Outputs(features, logits, labels, jax.nn.one_hot(labels, len(columns.arrival)), columns, **more)
+
+
+def loss_of(job, batch, params=None):
+    return jax.jit(lambda loss, *args: loss(*args))(job.hyper.loss, params or job.carry.params, job.carry.stats, batch)

@@ -8,11 +8,16 @@ from cil_jax.parts.losses import Scalar
 
 
 def extension_loss(
-    features: Float[Array, "n d"], labels: Int[Array, "n"], columns: Bool[Array, "classes"], sigma: Scalar
+    features: Float[Array, "n d"], labels: Int[Array, "n"], columns: Bool[Array, "classes"], sigma: float = 0.1
 ) -> tuple[Scalar, Scalar]:
     """The RBF kernel between each class's mean feature and the nearest other's, among the batch's chosen classes.
 
     A class alone in its batch has no neighbour and adds nothing.
+
+    Args:
+        labels: Each sample's column.
+        columns: A mask of the classes that count.
+        sigma: The kernel's width.
 
     Returns:
         The sum over those classes, which is Eq. 1, and the mean, which the released code uses.

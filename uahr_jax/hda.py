@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cil_jax.core.catalogue import require_known
+from cil_jax.core.errors import require_known
 from cil_jax.parts.geometry import EXACT
 from cil_jax.parts.heads import Logits
-from cil_jax.parts.losses import Probabilities, Scalar
+from cil_jax.parts.losses import Probabilities
 from uahr_jax.losses import FORMS
 
 NO_PARENT = -1
@@ -32,15 +32,23 @@ def spread(features: Features, groups: Bool[Array, "*groups n"]) -> Float[Array,
 
 
 def paper_parents(
-    logits: Logits, features: Features, members: Members, earlier: Earlier, shuffled: Int[Array, "n"]
+    logits: Logits, features: Features, members: Members, earlier: Earlier, shuffled: Int[Array, "n"] | None = None
 ) -> Parents:
     """Algorithm 1, on the teacher's outputs for all of a phase's samples.
 
     In each earlier phase every sample votes for its highest class, and a class with half the votes is nominated.
     The nominees' voters are cut to one number, taking the first in the order `shuffled`. The nominee whose voters'
     spread is nearest to the whole class's is the parent. With no nominee there is none.
+
+    Args:
+        members: Which samples belong to each new class, as in `labels == new_classes[:, None]`.
+        earlier: Which columns belong to each earlier phase.
+
+    Returns:
+        Each new class's parent column, or -1.
     """
-    logits, features, members = logits[shuffled], features[shuffled], members[:, shuffled]
+    if shuffled is not None:
+        logits, features, members = logits[shuffled], features[shuffled], members[:, shuffled]
     ballots = jax.lax.map(lambda columns: jnp.where(columns, logits, -jnp.inf).argmax(1), earlier)
     # In each phase, one bin for each pair of a new class and a column. Other samples go past the last bin.
     new, classes = len(members), logits.shape[1]
@@ -61,18 +69,21 @@ def released_parents(taught: Probabilities, features: Features, members: Members
     Each earlier phase nominates its class with the highest mean probability, if that mean and half of the samples
     are above 0.5. The nominee whose samples above 0.5 have the spread nearest to the whole class's is the parent.
     A phase with no nominee competes with spread 0, and if it wins there is no parent.
+
+    Args:
+        taught: The teacher's sigmoids. The other arguments and the result are those of `paper_parents`.
     """
     sizes = members.sum(1, keepdims=True)
     means = jnp.matmul(members.astype(taught.dtype), taught, precision=EXACT) / jnp.maximum(sizes, 1)
     candidates = jnp.where(earlier, means[:, None], -1)
     nominees = candidates.argmax(-1)
-    voters = members[:, None] & (taught.T[nominees] > 0.5)
+    voters = members[:, None] & (jnp.asarray(taught).T[nominees] > 0.5)
     nominated = (candidates.max(-1) > 0.5) & (2 * voters.sum(-1) >= sizes)
     gaps = _gaps(features, voters & nominated[..., None], members)
     return _nearest(nominees, nominated, jnp.where(earlier.any(1), gaps, jnp.inf))
 
 
-def entropy_parents(logits: Logits, members: Members, old: Bool[Array, "classes"], threshold: Scalar) -> Parents:
+def entropy_parents(logits: Logits, members: Members, old: Bool[Array, "classes"], threshold: float) -> Parents:
     """Our reading of Table 2's common uncertainty, on the teacher's outputs for all of a phase's samples.
 
     The old class with the highest mean softmax is the parent, if the mean entropy is below `threshold` times the most
@@ -86,11 +97,21 @@ def entropy_parents(logits: Logits, members: Members, old: Bool[Array, "classes"
 
 
 def align(
-    taught: Probabilities, members: Members, parents: Parents, old: Bool[Array, "classes"], margin: Scalar, form: str
+    taught: Probabilities,
+    members: Members,
+    parents: Parents,
+    old: Bool[Array, "classes"],
+    margin: float = 0.1,
+    form: str = "released",
 ) -> Probabilities:
     """The targets of Eq. 4: for a new class's sample, its parent gains the margin and the top other old class loses it.
 
     The `released` form raises only a parent below 0.5, and lowers only a rival above it.
+
+    Args:
+        taught: The teacher's sigmoids.
+        members, parents: As in `paper_parents`.
+        old: A mask of the old columns.
     """
     is_parent = (members[..., None] & (parents[:, None, None] == jnp.arange(len(old)))).any(0)
     others = members.any(0)[:, None] & old & ~is_parent

@@ -8,17 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from cil_jax.core.errors import InputError
+from cil_jax.core.options import option, options
 from cil_jax.data import files, split_files
 from cil_jax.data.dataset import Dataset
 from cil_jax.data.folders import class_name
-from cil_jax.data.sources import IMAGENETS
+from cil_jax.data.sources import IMAGENETS, DataOptions
 
 Order = list[list[str]]
 
 _FIRST_SUPERCLASSES, _PHASE_SIZE, _DEMO_PHASE_SIZE = 12, 5, 13
+
+
+@options("data")
+class OrderOptions:
+    """The hierarchy and the class order."""
+
+    order: int = option(0, "A preset order: 0 to 9 on CIFAR-100, 0 to 4 on ImageNet-lite and -full. Elsewhere a seed")
+    hierarchy: str | None = option(None, "A hierarchy file in place of the benchmark's. Its class order is drawn")
+    phase_size: int | None = option(None, "Classes in each later phase of a drawn order", low=1)
 
 
 @dataclass(frozen=True)
@@ -95,34 +104,38 @@ class Hierarchy:
                 raise InputError(f"{source}: {name!r} must come in a later phase than its parent {parent!r}")
 
 
-def load(data: ConfigDict, dataset: Dataset, as_written: bool = False) -> tuple[Hierarchy, Order]:
-    """The hierarchy and class order of `config.data`. A hierarchy that comes without orders has one drawn.
+def load(
+    data: DataOptions, options: OrderOptions, dataset: Dataset, as_written: bool = False
+) -> tuple[Hierarchy, Order]:
+    """The hierarchy and class order. A hierarchy that comes without orders has one drawn.
 
     Args:
         as_written: Draw from the file's own order of names, and let it leave classes out.
     """
     own = Path(data.splits or Path(data.dir or "", "hierarchy.json")).expanduser()
-    if data.hierarchy is not None:
-        path, phase_size = Path(data.hierarchy).expanduser(), data.get("phase_size", _PHASE_SIZE)
+    if options.hierarchy is not None:
+        path, phase_size = Path(options.hierarchy).expanduser(), options.phase_size or _PHASE_SIZE
     elif data.splits is None and dataset.families:
         hierarchy = Hierarchy.build(dataset.families, None, dataset.class_names, data.name)
-        return hierarchy, draw_order(hierarchy, data.order, _DEMO_PHASE_SIZE)
+        return hierarchy, draw_order(hierarchy, options.order, options.phase_size or _DEMO_PHASE_SIZE)
     elif data.name == "folders" and not own.is_dir():
-        path, phase_size = own, data.get("phase_size", _DEMO_PHASE_SIZE)
+        path, phase_size = own, options.phase_size or _DEMO_PHASE_SIZE
+    elif data.is_own and data.splits is None:
+        raise InputError(f"set data.hierarchy to a file that gives the superclasses of the classes in {data.name}")
     else:
-        return _load_with_order(data, dataset, as_written)
+        return _load_with_order(data, options.order, dataset, as_written)
     hierarchy = _read_own_hierarchy(path, dataset, as_written)
-    return hierarchy, draw_order(hierarchy, data.order, phase_size)
+    return hierarchy, draw_order(hierarchy, options.order, phase_size)
 
 
-def _load_with_order(data: ConfigDict, dataset: Dataset, as_written: bool) -> tuple[Hierarchy, Order]:
+def _load_with_order(data: DataOptions, number: int, dataset: Dataset, as_written: bool) -> tuple[Hierarchy, Order]:
     stem = "imagenet_hierarchy_wnids" if data.name in IMAGENETS else f"{data.name}_hierarchy"
     path = split_files.iirc(data.splits, f"iirc_{stem}.json")
     # A published split follows its file's order, and IIRC's ImageNet leaves two classes out.
     own = data.name == "folders"
     hierarchy = _read_own_hierarchy(path, dataset, as_written) if own else _read_hierarchy(path, dataset)
     order_file = split_files.iirc(data.splits, f"iirc_{data.name}_task_configurations.json")
-    return hierarchy, _read_order(order_file, data.order, hierarchy)
+    return hierarchy, _read_order(order_file, number, hierarchy)
 
 
 def _read_own_hierarchy(path: Path, dataset: Dataset, as_written: bool) -> Hierarchy:

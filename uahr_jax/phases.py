@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, pairwise
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,17 +10,29 @@ from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 
 from cil_jax.core import checksums
-from cil_jax.core.catalogue import load_method
-from cil_jax.core.config import require_choice, require_range
 from cil_jax.core.errors import InputError
+from cil_jax.core.options import Reader, option, options
 from cil_jax.core.sharing import shared
 from cil_jax.data.dataset import HostImages
 from cil_jax.data.feeds import Samples
-from cil_jax.data.sources import load_dataset
-from cil_jax.engine.interfaces import Record, Scorer, Spec, Stage
-from cil_jax.parts.memory import Labelled, replayed
-from uahr_jax import hierarchy, metrics, presentation
+from cil_jax.data.sources import DataOptions, load_dataset
+from cil_jax.engine.benchmark import COMMON_OPTIONS, Record, Scorer
+from cil_jax.parts.memory import Labelled, MemoryOptions, replayed
+from cil_jax.parts.method import History, Spec, Stage, State
+from uahr_jax import hierarchy, metrics, presentation, training
+from uahr_jax.hierarchy import OrderOptions
 from uahr_jax.splits import Splits, cut_to_size
+from uahr_jax.tree.prediction import PredictionOptions, WrapperOptions, with_tree
+from uahr_jax.tree.softmax import TreeTrainingOptions
+
+
+@options("data")
+class SplitOptions:
+    """The IIRC split."""
+
+    validation_share: float = option(0.1, "Of each class's training images, in each of two validation sets", high=0.49)
+    class_size: int | None = option(None, "Cut every class and superclass to so many training images", low=1)
+    evaluate_on: str = option("test", "`posttask_valid` is for choosing settings", choices=("test", "posttask_valid"))
 
 
 class Phases:
@@ -31,33 +42,39 @@ class Phases:
     takes for each column's parent (-1 for none), which is scored against the true hierarchy.
     """
 
+    options = (
+        *COMMON_OPTIONS,
+        OrderOptions,
+        SplitOptions,
+        training.TrainOptions,
+        TreeTrainingOptions,
+        PredictionOptions,
+        WrapperOptions,
+    )
+    regime = staticmethod(training.regime)
+    wrapped = staticmethod(with_tree)
+
     def __init__(self, config: ConfigDict, as_written: bool = False) -> None:
-        require_range(config, "data.order")
-        require_range(config, "data.class_size", low=1)
-        require_range(config, "memory.per_class", high=10_000)
-        require_range(config, "data.validation_share", high=0.49)
-        if "phase_size" in config.data:
-            require_range(config, "data.phase_size", low=1)
-        require_choice(config, "data.evaluate_on", ("test", "posttask_valid"))
-        data, dataset = config.data, load_dataset(config)
-        self._hierarchy, self._order = hierarchy.load(data, dataset, as_written)
+        self.read = Reader(config)
+        source, order, data = self.read(DataOptions), self.read(OrderOptions), self.read(SplitOptions)
+        dataset = load_dataset(source, as_format_3=as_written)
+        self._hierarchy, self._order = hierarchy.load(source, order, dataset, as_written)
         self.sources = {"images": dataset.fingerprint(), "hierarchy": checksums.of_json(self._hierarchy.parents)}
         self._splits = Splits(
             self._hierarchy, dataset.class_names, dataset.train.labels, dataset.test.labels, data.validation_share
         )
         self.class_names = [name for names in self._order for name in names]
         self._columns = [range(*ends) for ends in pairwise(accumulate(map(len, self._order), initial=0))]
-        self.training_images, self._per_class = dataset.train.images, config.memory.per_class
+        self.training_images, self._per_class = dataset.train.images, self.read(MemoryOptions).per_class
         self._train, self._validation = self._labelled("train"), self._labelled("intask_valid")
         if data.class_size:
             self._train = [cut_to_size(*phase, data.class_size) for phase in self._train]
 
-        self._split, self._both_predictions = data.evaluate_on, config.tree.predict and config.method != "tree"
+        self._split = data.evaluate_on
         self._evaluation_rows = np.unique(self._splits.complete(self._split, self.class_names))
         evaluated = dataset.test if self._split == "test" else dataset.train
         self.images = _taken(evaluated.images, self._evaluation_rows)
         self._memberships, self._native_labels = self._splits.memberships(self.class_names), dataset.train.labels
-        self._history = getattr(load_method(config.setting, config.method), "history", None)
         self.truth = self._memberships[evaluated.labels[self._evaluation_rows]]
 
         sizes = np.bincount(np.concatenate([labels for _, labels in self._train]), minlength=len(self.class_names))
@@ -74,7 +91,7 @@ class Phases:
         self.fingerprint = dataset.fingerprint(*chain(*self._train))
         self._as_listed = dataset.as_listed or dataset
         note = "" if self._split == "test" else ", scored on post-task validation"
-        self.layout = replace(self.presentation(config), data=f"{dataset.description}, class order {data.order}{note}")
+        self.layout = replace(self.presentation(config), data=f"{dataset.description}, class order {order.order}{note}")
 
     presentation = staticmethod(presentation.layout)
 
@@ -89,19 +106,19 @@ class Phases:
         """Every label whose logit is at least 0, and the sigmoids."""
         return scores >= 0, jax.nn.sigmoid(scores)
 
-    def stage(self, index: int, state: Any) -> Stage:
+    def stage(self, index: int, state: State | None = None, history: History | None = None) -> Stage:
         """The phase's images with its own labels only, and the exemplars that the state's memory names."""
-        if index and self._history:
-            return self._with_history(index)
+        if index and history:
+            return self._with_history(index, history)
         parts = [self._train[index]]
-        if memory := getattr(state, "memory", None):
+        if state and (memory := state.memory):
             parts.append(replayed(memory, self._per_class, self._train[:index]))
         # Every phase after the first is padded to one size.
         room = (_largest(self._train[1:]) + self._per_class * self._columns[-1].start) if index else 0
         train = Samples.gather(self.training_images, *_joined(parts), room)
         return Stage(index, self._columns[index], train, self._own_validation(index))
 
-    def evaluate(self, index: int, scorer: Scorer, state: Any) -> Record:
+    def evaluate(self, index: int, scorer: Scorer, state: State, unwrapped: Scorer | None = None) -> Record:
         """R_j (Eq. 7) as `pw_js` and each R_jk (Eq. 6) as `pw_js_by_phase`, against every label seen so far."""
         seen = self._columns[index].stop
         rows = np.flatnonzero(self.truth[:, :seen].any(1))
@@ -116,10 +133,10 @@ class Phases:
             "strict_accuracy": float(100 * metrics.strict_accuracy(predicted, true).mean()),
             "pw_js_by_phase": [float(scores[true[:, own].any(1)].mean()) for own in self._columns[: index + 1]],
         }
-        if self._both_predictions and getattr(state, "tree", None):
-            by_head = scorer(rows, state=replace(state, tree=None))[:, :seen] >= 0
+        if unwrapped:
+            by_head = unwrapped(rows)[:, :seen] >= 0
             record["head_pw_js"] = float((100 * metrics.precision_weighted_jaccard(by_head, true)).mean())
-        parents = getattr(state, "parents", None)
+        parents = state.parents
         return record if parents is None or not index else record | self._judge_parents(index, np.asarray(parents))
 
     def summarise(self, stages: Sequence[Record]) -> Record:
@@ -136,12 +153,12 @@ class Phases:
         room = _largest(self._validation[1:]) if index else 0
         return Samples.gather(self.training_images, *self._validation[index], room)
 
-    def _with_history(self, index: int) -> Stage:
+    def _with_history(self, index: int, history: History) -> Stage:
         """All images so far, the newest first. With complete labels each comes once, under its finest seen class."""
         seen, images = self._columns[index].stop, self.training_images
         train = _joined(self._train[index::-1])
         room, validation_room = (len(_joined(split)[0]) for split in (self._train, self._validation))
-        if self._history == "incomplete":
+        if history == "incomplete":
             return Stage(index, self._columns[index], Samples.gather(images, *train, room), self._own_validation(index))
 
         # A class comes after its ancestors, so an image's finest is its last.

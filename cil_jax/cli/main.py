@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parser().parse_args(words)
         if overrides and arguments.command not in ("run", "sweep", "learn"):
             raise InputError(f"`cil {arguments.command}` takes no {_OVERRIDE}KEY")
-        again += " without --overwrite" * getattr(arguments, "overwrite", False)
+        again += " without --overwrite" * vars(arguments).get("overwrite", False)
         return _dispatch(arguments, overrides)
     except BrokenPipeError:  # Whatever read our output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -107,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--json", action="store_true", help="a line of JSON for each image, in place of the table")
     export.add_argument("output", metavar="OUT", help="the file to write")
     for one in (run, sweep, report, learn, predict, export):
-        summary = "a Python file that registers a method; may be repeated"
+        summary = "a Python file that registers a method, backbone or optimiser; may be repeated"
         one.add_argument("--import", dest="imports", metavar="FILE", action="append", default=[], help=summary)
     command("list", "configs, methods and sweeps, a line each")
     return parser
@@ -116,6 +116,10 @@ def _parser() -> argparse.ArgumentParser:
 def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     # The functions take these by the same names.
     options = {name: value for name, value in vars(arguments).items() if name in _PASSED_ON}
+    if arguments.command in ("learn", "predict", "export", "report"):  # `run` and `sweep` do this themselves.
+        from cil_jax.devices import mesh
+
+        mesh.prepare()
     match arguments.command:
         case "run" if arguments.dry_run:
             target = arguments.platform, arguments.devices

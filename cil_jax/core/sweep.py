@@ -64,7 +64,7 @@ def load_sweep(source: str | os.PathLike[str] | Sweep, base: Any = None) -> Swee
 def members(sweep: Sweep, overrides: Mapping[str, Any]) -> list[Member]:
     """The sweep's runs. `overrides` apply to all of them, and hold a key of the grid or the repeats at one value."""
     base = load_config(sweep.base, overrides)
-    grid, repeats = (_axes(part, getattr(sweep, part), overrides) for part in ("grid", "repeats"))
+    grid, repeats = (_axes("grid", sweep.grid, overrides), _axes("repeats", sweep.repeats, overrides))
     if not isinstance(sweep.variants, Mapping) or not all(isinstance(x, Mapping) for x in sweep.variants.values()):
         raise InputError("a sweep's variants must map each name to a dict of values")
     varied = {key for values in sweep.variants.values() for key in values}

@@ -1,37 +1,57 @@
 """Augmentation and resizing: array operations inside the jitted step, and the one crop that files need before it."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt8
-from ml_collections import ConfigDict
 from PIL import Image
 
-from cil_jax.core.config import require_choice, require_range
+from cil_jax.core.errors import InputError
+from cil_jax.core.options import option, options
 
 Images = Float[Array, "n height width 3"]
 
 _ASPECT = 4 / 3
 _TRIES = 10
+_CROPS = ("pad", "resized", "none")
 _FILTERS = {"linear": Image.Resampling.BILINEAR, "cubic": Image.Resampling.BICUBIC}
+
+
+@options("augment")
+class ResizingOptions:
+    """How every image is brought to the encoder's size."""
+
+    size: int = option(32, "The encoder's input, in pixels a side", low=8, high=1024)
+    centre: float = option(
+        1.0, "The share of each side kept when no random box is cut: 0.875 is resize 256, crop 224", low=0.01, high=1
+    )
+    interpolation: str = option("linear", "Both have antialiasing", choices=tuple(_FILTERS))
+
+
+@options("augment")
+class AugmentationOptions:
+    """For training an encoder that is not frozen."""
+
+    crop: str = option("pad", "Zero padding and a random crop, a random box, or neither", choices=_CROPS)
+    pad: int = option(4, "Pixels of padding for `pad`", when=lambda own: own.crop == "pad")
+    min_area: float = option(
+        0.08,
+        "The smallest share of the image in a `resized` box. Aspect is 3/4 to 4/3",
+        low=0.01,
+        high=1,
+        when=lambda own: own.crop == "resized",
+    )
+    flip: bool = option(True, "Mirror half of the training images")
+    brightness: float = option(0.0, "Scale each training image by a factor within this distance of 1", high=1)
 
 
 @dataclass(frozen=True)
 class Transform:
-    """From stored uint8 images to the encoder's input: floats in [0, 1], `size` pixels square.
-
-    Attributes:
-        crop: `pad` (zero padding, then a crop), `resized` (a random box) or `none`.
-        pad: Pixels of padding on each side, for `pad`.
-        min_area: The smallest share of the image that a `resized` box covers.
-        flip: Mirror half of the images.
-        brightness: Scale each image by a factor within this distance of 1.
-        centre: The share of each side that is kept when no random box is cut.
-        interpolation: `linear` or `cubic`, both with antialiasing.
-    """
+    """From stored uint8 images to the encoder's input: floats in [0, 1], `size` pixels square. See the options."""
 
     size: int
     crop: str = "none"
@@ -43,15 +63,11 @@ class Transform:
     interpolation: str = "linear"
 
     @classmethod
-    def from_config(cls, config: ConfigDict) -> "Transform":
-        """The training transform of `config.augment`."""
-        require_choice(config, "augment.crop", ("pad", "resized", "none"))
-        require_choice(config, "augment.interpolation", _FILTERS)
-        require_range(config, "augment.size", low=8, high=1024)
-        require_range(config, "augment.pad", high=config.augment.size)
-        require_range(config, "augment.min_area", "augment.centre", low=0.01, high=1)
-        require_range(config, "augment.brightness", high=1)
-        return cls(**config.augment)
+    def of(cls, resizing: ResizingOptions, augmentation: AugmentationOptions | None) -> "Transform":
+        """The training transform."""
+        if augmentation and augmentation.crop == "pad" and augmentation.pad > resizing.size:
+            raise InputError(f"augment.pad must be at most {resizing.size}, not {augmentation.pad}")
+        return cls(**asdict(resizing), **(asdict(augmentation) if augmentation else {}))
 
     @property
     def plain(self) -> "Transform":
@@ -68,13 +84,14 @@ class Transform:
         """The shorter side of a picture, in pixels, beyond which `cut` has no use for more."""
         return round(2 * self.size / (self.min_area**0.5 if self.crop == "resized" else self.centre))
 
-    def cut(self, picture: Image.Image, seed: Any = 0) -> UInt8[np.ndarray, "size size 3"]:
+    def cut(self, picture: Image.Image, seed: int | list[int] = 0) -> UInt8[np.ndarray, "size size 3"]:
         """Crop and resize one picture on the host. `seed` draws a `resized` box."""
         width, height = picture.size
         if self.crop == "resized":
             lots = np.random.default_rng(seed).random
             area, aspect = self.min_area + (1 - self.min_area) * lots((1, _TRIES)), 2 * lots((1, _TRIES)) - 1
-            top, left, tall, wide = _fit_boxes(np, height * width * area, aspect, lots((1, 2)), height, width)[0]
+            boxes = _fit_boxes(np, height * width * area, aspect, lots((1, 2)), height, width)
+            top, left, tall, wide = boxes[0].tolist()
         else:
             tall = wide = self.centre * min(height, width)
             top, left = (height - tall) / 2, (width - wide) / 2
@@ -148,12 +165,14 @@ def random_boxes(key: PRNGKeyArray, count: int, height: int, width: int, min_are
     return _fit_boxes(jnp, area, aspect, jax.random.uniform(corner_key, (count, 2)), height, width)
 
 
-def _fit_boxes(xp: Any, area: Any, log_aspect: Any, corner: Any, height: int, width: int) -> Any:
+def _fit_boxes(
+    xp: ModuleType, area: ArrayLike, log_aspect: ArrayLike, corner: ArrayLike, height: int, width: int
+) -> Array:
     """Boxes from their random draws. `xp` is NumPy on the host and `jax.numpy` on the device."""
-    whole, aspect = xp.array([height, width], xp.float32), _ASPECT**log_aspect
+    whole, aspect = xp.array([height, width], xp.float32), xp.power(_ASPECT, log_aspect)
     sides = xp.sqrt(xp.stack([area / aspect, area * aspect], -1))
     fits = (sides <= whole).all(-1)
-    sides = xp.where(fits.any(-1, keepdims=True), sides[xp.arange(len(area)), fits.argmax(-1)], whole)
+    sides = xp.where(fits.any(-1, keepdims=True), sides[xp.arange(len(sides)), fits.argmax(-1)], whole)
     return xp.concatenate([corner * (whole - sides), sides], -1)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from cil_jax.core.errors import InputError
 from cil_jax.data import folders
-from cil_jax.data.dataset import Dataset, Encoded, Split
+from cil_jax.data.dataset import Dataset, Encoded, HostImages, Split
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 2048, 4096
 # Collected sets have a few duplicates by accident. More than both of these is a mistake in the split.
@@ -24,8 +24,8 @@ def sampled(dataset: Dataset) -> Dataset:
 
 
 def without_training_images(dataset: Dataset) -> Dataset:
-    """The set less any test file that is also a training file, under whatever name or class."""
-    train, test = _files(dataset.train), _files(dataset.test)
+    """The set less any test image that is also a training image, under whatever name or class."""
+    train, test = dataset.train.images, dataset.test.images
     train_sizes, test_sizes = _sizes(train), _sizes(test)
     originals = {_hash(train, row): row for row in np.flatnonzero(np.isin(train_sizes, test_sizes)).tolist()}
     suspects = {row: _hash(test, row) for row in np.flatnonzero(np.isin(test_sizes, train_sizes)).tolist()}
@@ -33,13 +33,13 @@ def without_training_images(dataset: Dataset) -> Dataset:
     if not strays:
         return dataset
 
-    example = f"{test.keys[strays[0]]} is {train.keys[originals[suspects[strays[0]]]]}"
+    example = f"{_name(test, strays[0], 'x_test')} is {_name(train, originals[suspects[strays[0]]], 'x_train')}"
     finding = f"{len(strays):,} of the {len(test):,} test images are also training images ({example})"
     kept = np.delete(np.arange(len(test)), strays)
     labels = dataset.test.labels[kept]
     empties_a_class = len(np.unique(labels)) < len(dataset.class_names)
     if empties_a_class or len(strays) > max(_MOST_STRAYS, _MOST_STRAY_SHARE * len(test)):
-        raise InputError(f"{finding}; keep each image in only one of train/ and test/")
+        raise InputError(f"{finding}; keep each image in only one of the two sets")
     print(f"{finding}. They are left out of the test set", file=sys.stderr)
     return replace(dataset, test=Split(test[kept], labels))
 
@@ -65,7 +65,9 @@ def _bytes_at(images: Encoded, row: int, start: int) -> bytes:
         raise InputError(f"cannot read {source}: {error.strerror}") from error
 
 
-def _sizes(images: Encoded) -> np.ndarray:
+def _sizes(images: HostImages) -> np.ndarray:
+    if isinstance(images, np.ndarray):
+        return np.full(len(images), images[0].nbytes)
     if images.sizes is not None:
         return images.sizes
     try:
@@ -74,7 +76,13 @@ def _sizes(images: Encoded) -> np.ndarray:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
 
 
-def _hash(images: Encoded, row: int) -> bytes:
+def _name(images: HostImages, row: int, array_name: str) -> str:
+    return f"{array_name}[{row}]" if isinstance(images, np.ndarray) else images.keys[row]
+
+
+def _hash(images: HostImages, row: int) -> bytes:
+    if isinstance(images, np.ndarray):
+        return hashlib.sha256(images[row].data).digest()
     return folders.content_hash("", Path(images.keys[row]))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from cil_jax.data.pictures import is_picture
 
 # What archivers, file servers and Windows leave behind. Hidden names start with a dot.
 _JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+_MOST_DIGITS = 32
 
 
 def class_name(text: str) -> str:
@@ -92,13 +94,18 @@ def content_hash(name: str, path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def read(root: Path) -> Dataset:
-    """A benchmark from `train/` and `test/`. Classes are numbered in the order of their names."""
+def read(root: Path, by_number: bool = True) -> Dataset:
+    """A benchmark from `train/` and `test/`. Classes are sorted by name, with 2 before 10 if `by_number`."""
     train, test = scan(root / "train"), scan(root / "test")
     if name := min(train.keys() ^ test.keys(), default=None):
         raise InputError(f"the class {name!r} has no folder in {root / ('test' if name in train else 'train')}")
-    names = tuple(train)
+    names = tuple(sorted(train, key=natural_order) if by_number else train)
     return Dataset("Images from class folders", names, _split(train, names), _split(test, names))
+
+
+def natural_order(name: str) -> list[str]:
+    """For sorting names in which a run of digits counts as one number."""
+    return [re.sub(r"[0-9]+", lambda digits: digits[0].zfill(_MOST_DIGITS), name), name]
 
 
 def _split(classes: Mapping[str, Sequence[Path]], names: Sequence[str]) -> Split:

@@ -18,8 +18,10 @@ from cil_jax.core import checksums, storage
 from cil_jax.core.errors import InputError
 from cil_jax.devices.hosts import on_first
 from cil_jax.devices.mesh import replicate
+from cil_jax.engine import migrations
 
 FORMAT = 4
+_OLDEST_FORMAT = 3
 # From this format on, checksums cover every file of a checkpoint, the manifest and the config.
 CHECKED_FORMAT = 4
 # A bucket cannot rename a folder. There a checkpoint counts once it has this file of Orbax's, which is copied last.
@@ -160,7 +162,8 @@ def jobs(workdir: Path) -> list[Series]:
 
 def restore(path: Path, arrays: dict[str, Any], like: Any) -> Any:
     """The arrays of the checkpoint at `path`, on the devices and in the structure of `like`."""
-    if _shapes(arrays) != _shapes(_by_path(like)):
+    arrays = migrations.upgrade_arrays(arrays, wanted := _by_path(like))
+    if _shapes(arrays) != _shapes(wanted):
         raise InputError(f"checkpoint {path} holds other arrays than this config and method need")
     return replicate(
         jax.tree.map_with_path(lambda at, x: arrays[_name(at)] if x.size else np.empty(x.shape, x.dtype), like)
@@ -168,7 +171,9 @@ def restore(path: Path, arrays: dict[str, Any], like: Any) -> Any:
 
 
 def require_format(path: Path, found: int) -> None:
-    """Refuse what a later version wrote."""
+    """Refuse what a later version wrote, or one before the first release."""
+    if found < _OLDEST_FORMAT:
+        raise InputError(f"{path} has format {found}, which no release wrote; start it again")
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, and this cil-jax reads up to {FORMAT}; upgrade cil-jax")
 
@@ -221,7 +226,7 @@ def _arrays(path: Path, notes: dict[str, Any]) -> dict[str, Any]:
                 raise _damaged(path) from error
             cause = str(causes[-1]).partition(" [source locations")[0]
             raise OSError(f"cannot read the checkpoint {path}, which is left as it is: {cause}") from error
-    if not has_listing and notes["format"] > 1 and notes.get("checksum") != _checksum(arrays):
+    if not has_listing and notes.get("checksum") != _checksum(arrays):
         raise _damaged(path)
     return arrays
 
@@ -231,7 +236,7 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 
 def _proves_damage(error: BaseException) -> bool:
-    """For the formats that have no checksums of their files."""
+    """For format 3, which has no checksums of its files."""
     if "OS error" in (text := str(error)):  # TensorStore gives the system's errors the same codes as its own.
         return "ENOENT" in text
     return isinstance(error, json.JSONDecodeError | UnicodeDecodeError) or text.startswith(_PROOFS_OF_DAMAGE)
@@ -242,7 +247,7 @@ def _damaged(path: Path) -> DamagedError:
 
 
 def _checksum(arrays: dict[str, Any]) -> int:
-    """What formats 2 and 3 have in place of checksums of their files."""
+    """What format 3 has in place of checksums of their files."""
     checksum = 0
     for name in sorted(arrays):
         checksum = zlib.crc32(np.asarray(arrays[name]).tobytes(), checksum)

@@ -6,13 +6,15 @@ import jax
 from jaxtyping import PRNGKeyArray
 from ml_collections import ConfigDict
 
-from cil_jax.core.catalogue import unknown
-from cil_jax.core.errors import InputError
+from cil_jax.core.config import set_in_vain
+from cil_jax.core.errors import InputError, unknown
 from cil_jax.core.job import Job, drive
 from cil_jax.devices import mesh
 from cil_jax.engine import costs, h100, programs
-from cil_jax.engine.interfaces import Method, Stage
+from cil_jax.engine.building import unread_notice
+from cil_jax.engine.ledger import say
 from cil_jax.engine.runner import Experiment
+from cil_jax.parts.method import Method, Stage
 
 # From what users say to what JAX lowers for.
 PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "tpu": "tpu"}
@@ -30,8 +32,10 @@ def dry_run(config: ConfigDict, platform: str | None, devices: int | None) -> di
         method, jobs = experiment.method, []
         state: Any = method.init(jax.random.key(0))
         for index in range(min(_STAGES, experiment.stages)):
-            state, found = lower_stage(method, state, experiment.benchmark.stage(index, state), target)
+            state, found = lower_stage(method, state, experiment.stage(index, state), target)
             jobs += found
+    for notice in unread_notice(config.method, set_in_vain(config, experiment.read)):
+        say(notice)
     weights = method.encoder.weights.variables if method.encoder.weights else state.encoder
     return {
         "platform": target.platform,

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from cil_jax.core import checksums, storage
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import Job, Stream
+from cil_jax.core.types import Callback
 from cil_jax.devices import hosts
 from cil_jax.devices.hosts import on_first
 from cil_jax.engine import checkpoints, locking, migrations, programs, workdir
@@ -45,12 +46,18 @@ class Ledger:
     """
 
     def __init__(
-        self, folder: Path, config: ConfigDict, code: Code, started: float, neighbours: Sequence[Path]
+        self,
+        folder: Path,
+        config: ConfigDict,
+        code: Code,
+        started: float,
+        neighbours: Sequence[Path],
+        callback: Callback | None = None,
     ) -> None:
         self._folder, self._config, self._started, self._neighbours = folder, config, started, neighbours
         self._code, self._history = code, code_history(folder)
         self._lease = locking.Lease(folder) if hosts.is_first() else None
-        self._log = MetricsLog(folder)
+        self._log = MetricsLog(folder, callback)
         self._earlier_seconds = 0.0
         self._reused: list[str] = []
         self._saved_at = time.monotonic()

@@ -1,14 +1,14 @@
-"""Metrics as they come: `metrics.jsonl` and TensorBoard events."""
+"""Metrics as they come: `metrics.jsonl`, TensorBoard events and the user's callback."""
 
 import json
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from tensorboardX import SummaryWriter
 
 from cil_jax.core import storage
+from cil_jax.core.types import Callback, Json
 
 _NAME = "metrics.jsonl"
 
@@ -20,8 +20,8 @@ class MetricsLog:
     them.
     """
 
-    def __init__(self, workdir: Path) -> None:
-        self._workdir = workdir
+    def __init__(self, workdir: Path, callback: Callback | None = None) -> None:
+        self._workdir, self._callback = workdir, callback
         with storage.needing_room(f"for the logs of {workdir}"):
             self._scratch = tempfile.TemporaryDirectory() if storage.in_bucket(workdir) else None
         self._folder = Path(self._scratch.name) if self._scratch else workdir
@@ -31,7 +31,7 @@ class MetricsLog:
         """An epoch's means."""
         self._write(stage, job, step, metrics, f"stage{stage}.{job}")
 
-    def evaluation(self, stage: int, record: dict[str, Any]) -> None:
+    def evaluation(self, stage: int, record: Json) -> None:
         """A stage's scores."""
         scores = {name: value for name, value in record.items() if isinstance(value, float)}
         self._write(stage, "evaluate", stage, scores, "evaluate")
@@ -62,8 +62,11 @@ class MetricsLog:
         if not metrics or (stage, job, step) in self._written:
             return
         self._written.add((stage, job, step))
+        entry = {"stage": stage, "job": job, "step": step, **metrics}
         with (self._folder / _NAME).open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"stage": stage, "job": job, "step": step, **metrics}) + "\n")
+            file.write(json.dumps(entry) + "\n")
         self._events = self._events or SummaryWriter(str(self._folder), flush_secs=10)
         for name, value in metrics.items():
             self._events.add_scalar(f"{section}/{name}", value, step)
+        if self._callback:
+            self._callback(entry)

@@ -9,8 +9,9 @@ from cil_jax.core import checksums, storage
 from cil_jax.core.catalogue import load_setting
 from cil_jax.core.errors import InputError
 from cil_jax.data.files import read_json
+from cil_jax.engine.benchmark import Benchmark
 from cil_jax.engine.checkpoints import CHECKED_FORMAT, FORMAT, require_format, stages
-from cil_jax.engine.interfaces import Benchmark
+from cil_jax.networks.backbones import settings_of
 from cil_jax.networks.encoder import Encoder
 
 Manifest = dict[str, Any]
@@ -95,5 +96,5 @@ def _weights(encoder: Encoder) -> dict[str, str | None]:
     """Hashes of the weights, and of what their `config.json` adds that their shapes do not show."""
     if not encoder.weights:
         return {"weights": None, "network": None}
-    settings = [getattr(encoder.weights.network, name, None) for name in ("mean", "std", "heads")]
+    settings = settings_of(encoder.weights.network)
     return {"weights": encoder.weights.sha256, "network": checksums.of_json(settings)}

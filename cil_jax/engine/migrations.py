@@ -1,50 +1,33 @@
-"""Opening what earlier formats stored."""
+"""Opening what checkpoint format 3 stored."""
 
+import re
 from collections.abc import Collection
-from typing import Any
 
 from ml_collections import ConfigDict
 
-from cil_jax.core.config import load_config
+from cil_jax.core.config import changed, is_untouched
+from cil_jax.core.options import flatten
+from cil_jax.core.types import Json, PyTree
 from cil_jax.devices import mesh
 
-# By setting and section, the keys that an earlier `config.json` can lack, each with the value under which a run is what
-# it was without the key.
-_ADDED_KEYS: dict[str | None, dict[str, dict[str, Any]]] = {
-    None: {
-        "model": {"pretrained": None, "frozen": False, "mirror": False},
-        "augment": {"interpolation": "linear"},
-        "train": {"muon_rate": None},
-    },
-    "cecplus": {
-        "data": {"evaluate_on": "test"},
-        "classifier": {"whiten": False, "shrinkage": 0.1, "calibration": 0.0, "bonus": 0.0, "all_groups": False},
-        "pirl": {"per_class": None, "module": "krrm", "rotation": True},
-    },
-    "uahr": {
-        "data": {"hierarchy": None, "class_size": None},
-        "train": {"max_decays": None},
-        "uahr": {"entropy_threshold": 0.5},
-        "tree": {
-            "predict": False,
-            "kinship": 1.1,
-            "learning_rate": 0.2,
-            "later_learning_rate": 0.05,
-            "weight_decay": 5e-4,
-            "logit_weight": 0.5,
-            "feature_weight": 2.0,
-            "threshold": None,
-            "scale": 12.0,
-        },
-    },
-}
-
-# Sections that came with the methods that read them. A run from before one is the same run under any of its values.
-_LATER_SECTIONS = frozenset({"tuning", "memory", "lucir", "cec", "sppr", "fact", "teen", "podnet", "hcv"})
+# A key that a stored config lacks has its default. These sections gained keys whose defaults are not what format 3 did.
+_SPPR_FROM_TRAIN = (
+    "epochs",
+    "learning_rate",
+    "schedule",
+    "decay_epochs",
+    "decay_factor",
+    "momentum",
+    "nesterov",
+    "weight_decay",
+    "muon_rate",
+)
+# The keys, by how their names start, whose shipped values have changed since.
+_NEW_DEFAULTS = ("uahr.sigma", "train.max_decays", "podnet.", "sppr.")
 
 
-def code_history(notes: dict[str, Any]) -> list[dict[str, Any]]:
-    """The code that results or a job's notes record. Before checkpoint format 4 they recorded at most a commit."""
+def code_history(notes: Json) -> list[Json]:
+    """The code that results or a job's notes record. Format 3 recorded at most a commit."""
     if "code" in notes:
         return notes["code"]
     environment, stages = notes.get("environment", {}), list(range(len(notes.get("stages", ()))))
@@ -52,21 +35,34 @@ def code_history(notes: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def in_earlier_precision(config: ConfigDict) -> ConfigDict:
-    """The config under which stored work keeps its scores. Before checkpoint format 4, `auto` was float32 on a CPU."""
+    """The config under which stored work keeps its scores. In format 3, `auto` was float32 on a CPU."""
     if config.model.precision == "auto" and mesh.on_cpu():
-        return load_config(config, {"model.precision": "float32"})
+        return changed(config, {"model.precision": "float32"})
     return config
 
 
-def unread_sections(stored: Collection[str]) -> frozenset[str]:
-    """The sections that a run with these stored sections cannot have used."""
-    return _LATER_SECTIONS.difference(stored)
+def with_earlier_defaults(config: ConfigDict, stored: ConfigDict) -> ConfigDict:
+    """So that a run's first command goes on with it: a shipped value that has changed gives way to the run's."""
+    values = flatten(stored.to_dict())
+    keys = [key for key in flatten(config.to_dict()) if key.startswith(_NEW_DEFAULTS) and is_untouched(config, key)]
+    return changed(config, {key: values[key] for key in keys if key in values})
 
 
-def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored `config.json` with today's keys."""
-    for added in (_ADDED_KEYS[None], _ADDED_KEYS.get(str(stored["setting"]), {})):
-        stored = stored | {
-            section: keys | own for section, keys in added.items() if isinstance(own := stored.get(section, {}), dict)
-        }
+def upgrade_config(stored: Json) -> Json:
+    """A stored `config.json`, with the keys that say what it did."""
+    if "podnet" in stored:
+        stored = stored | {"podnet": {"form": "douillard"} | stored["podnet"]}
+    if "sppr" in stored and "epochs" not in stored["sppr"]:
+        stored = stored | {"sppr": stored["sppr"] | {name: stored["train"].get(name) for name in _SPPR_FROM_TRAIN}}
     return stored
+
+
+def upgrade_arrays(arrays: dict[str, PyTree], wanted: Collection[str]) -> dict[str, PyTree]:
+    """A training job's arrays under today's names. Format 3 had SGD's velocity, and only BatchNorm's statistics."""
+
+    def renamed(name: str) -> str:
+        new = re.sub(r"^velocity\b", "optimiser.1.trace", name)
+        new = re.sub(r"^stats\.(encoder\.)?", "stats.encoder.batch_stats.", new)
+        return new if name not in wanted and new in wanted else name
+
+    return {renamed(name): array for name, array in arrays.items()}

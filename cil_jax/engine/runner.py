@@ -1,33 +1,32 @@
 """An experiment as a fold over stages."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from ml_collections import ConfigDict
 
-from cil_jax.core import sharing, storage
-from cil_jax.core.catalogue import load_method, load_setting
-from cil_jax.core.config import require_range
-from cil_jax.core.errors import DivergedError, InputError
+from cil_jax.core.catalogue import load_method
+from cil_jax.core.config import load_config
+from cil_jax.core.errors import InputError
 from cil_jax.core.job import stage_keys, with_keys
+from cil_jax.core.options import Reader, RunOptions
+from cil_jax.core.types import Callback
 from cil_jax.devices import hosts, mesh
 from cil_jax.engine import locking, manifest, migrations, overwriting, workdir
-from cil_jax.engine.driver import Fold, drive_all
+from cil_jax.engine.benchmark import Record
+from cil_jax.engine.building import build_method
+from cil_jax.engine.driver import Fold
 from cil_jax.engine.environment import environment
-from cil_jax.engine.interfaces import Method, Record
-from cil_jax.engine.ledger import Ledger, Request, code_history, say
+from cil_jax.engine.ledger import Ledger, Request, code_history
 from cil_jax.engine.scoring import Scoring
+from cil_jax.parts.method import Stage, State
 from cil_jax.provenance import history, sources
-from cil_jax.report import page, terminal
 
 RESULTS_FORMAT = 1
-
-_code_of = sharing.shared(sources.code_of)
 
 
 class Rerun(NamedTuple):
@@ -41,38 +40,50 @@ class Experiment:
     """A config with its benchmark and its method. Making one checks all three against the workdir, and writes nothing.
 
     Attributes:
+        read: The config's keys that the run depends on. `unread` are the others.
         notice: What to tell the user, if the run goes on under other code than made its workdir.
     """
 
     def __init__(self, config: ConfigDict, folder: Path | None = None, rerun: Rerun | None = None) -> None:
-        require_range(config, "seed", "checkpoint_seconds")
-        require_range(config, "stages", low=1)
-        load_setting(config.setting)
-        method_class = load_method(config.setting, config.method)
+        run = Reader(config)(RunOptions)
+        load_method(run.setting, run.method)
         self.config, self._rerun = config, rerun or Rerun()
         self.notice: str | None = None
         self._manifest: manifest.Manifest = {}
+        self.read = {"setting", "method"}  # All that is known until the method is made.
         if folder:
-            self._code = _code_of(config.setting, config.method)
-            hosts.require_same("config", workdir.identity(config) | {"stages": config.stages, "reuse": config.reuse})
+            self._code = sources.code_of(config)
+            hosts.require_same("config", workdir.identity(config) | {"stages": run.stages, "reuse": run.reuse})
             hosts.require_same("version of the code", self._code.files)
             if self._rerun.overwrite:
                 overwriting.check(folder)
             else:
                 self._manifest, self.notice = self._check(folder)
-        self.benchmark, difference = manifest.load_benchmark(config, self._manifest)
-        as_begun = migrations.in_earlier_precision(config) if manifest.is_earlier_run(self._manifest) else config
-        self.method: Method = method_class(as_begun, self.benchmark.spec)
+        as_begun = config
+        if folder and manifest.is_earlier_run(self._manifest):
+            self.config = migrations.with_earlier_defaults(config, _stored_config(folder))
+            as_begun = migrations.in_earlier_precision(self.config)
+
+        self.benchmark, difference = manifest.load_benchmark(self.config, self._manifest)
+        self.method = build_method(as_begun, self.benchmark.spec, reader := Reader(as_begun))
+        self.read = reader.keys | self.benchmark.read.keys
+        self.unread = workdir.unread_keys(self.config, self.read)
+        self.stages = min(run.stages or self.benchmark.spec.stages, self.benchmark.spec.stages)
         if folder:
             hosts.require_same("precision", str(self.method.encoder.network.dtype))
             hosts.require_same("data set", self.benchmark.fingerprint)
+            if not self._rerun.overwrite:
+                hosts.on_first(workdir.check_run)(folder, self.config, self.read)
             manifest.check_weights(folder, self._manifest, self.method.encoder)
             _refuse_other_data(folder, difference)
-        self.stages = min(config.stages or self.benchmark.spec.stages, self.benchmark.spec.stages)
+
+    def stage(self, index: int, state: State) -> Stage:
+        """What the method sees at a stage."""
+        return self.benchmark.stage(index, state, self.method.history)
 
     @hosts.on_first
     def _check(self, folder: Path) -> tuple[manifest.Manifest, str | None]:
-        workdir.check_run(folder, self.config)
+        workdir.check_run(folder, self.config, self.read)
         notice = history.check(folder, code_history(folder), self._code, self._rerun.allow_code_change)
         return manifest.read(folder), notice
 
@@ -84,7 +95,9 @@ class Experiment:
                 overwriting.clear(folder, self.config, self.method.encoder)
 
     @contextmanager
-    def opened(self, folder: Path, started: float, neighbours: Sequence[Path] = ()) -> Iterator[Ledger]:
+    def opened(
+        self, folder: Path, started: float, neighbours: Sequence[Path] = (), callback: Callback | None = None
+    ) -> Iterator[Ledger]:
         """Claim the workdir, and give its ledger."""
         with ExitStack() as stack:
 
@@ -95,17 +108,18 @@ class Experiment:
                 if (stored := self._check(folder)[0]) != self._manifest:
                     _refuse_other_data(folder, manifest.difference(stored, self.benchmark, self.benchmark.fingerprint))
                     manifest.check_weights(folder, stored, self.method.encoder)
-                workdir.record(folder, self.config, self.method.encoder, self.benchmark)
+                workdir.record(folder, self.config, self.method.encoder, self.benchmark, self.unread)
 
             claim()
-            ledger = Ledger(folder, self.config, self._code, started, neighbours or [folder.parent])
+            ledger = Ledger(folder, self.config, self._code, started, neighbours or [folder.parent], callback)
             yield stack.enter_context(closing(ledger))
 
-    def fold(self, ledger: Ledger, alone: bool = True) -> Fold:
+    def fold(self, ledger: Ledger, announce: Callback | None = None) -> Fold:
         """Train and evaluate the stages that the ledger lacks, and return the results.
 
         Args:
-            alone: Announce and save every stage. In a sweep, stages are saved as often as jobs are, and at the end.
+            announce: For a run on its own, which saves every stage and hands its record to this. In a sweep, stages
+                are saved as often as jobs are, and at the end.
         """
         config, benchmark, method = self.config, self.benchmark, self.method
         init_key, _, _ = stage_keys(config.seed, 0)
@@ -119,9 +133,10 @@ class Experiment:
 
         for index in range(len(records), self.stages):
             _, method_key, jobs_key = stage_keys(config.seed, index)
-            jobs = method.learn(state, benchmark.stage(index, state), method_key)
+            jobs = method.learn(state, self.stage(index, state), method_key)
             state = yield from with_keys(jobs, jobs_key, partial(Request, ledger, index))
-            records = [*records, {"stage": index, **benchmark.evaluate(index, partial(scoring, state=state), state)}]
+            scorer, unwrapped = scoring.scorers(state)
+            records = [*records, {"stage": index, **benchmark.evaluate(index, scorer, state, unwrapped)}]
             results = {
                 "format": RESULTS_FORMAT,
                 "config": config.name,
@@ -132,15 +147,15 @@ class Experiment:
                 "summary": benchmark.summarise(records),
                 "stages": records,
             }
-            ledger.stage_done(index, state, results, save=alone or index == self.stages - 1)
-            if alone and hosts.is_first():
-                terminal.announce(records[-1], benchmark.layout)
+            ledger.stage_done(index, state, results, save=bool(announce) or index == self.stages - 1)
+            if announce and hosts.is_first():
+                announce(records[-1])
         return results
 
-    @hosts.on_first
-    def write_page(self, folder: Path, results: dict[str, Any], figures: bool = True) -> None:
-        """The workdir's `report.html`."""
-        storage.write_text(folder / "report.html", page.render(results, self.benchmark.layout, figures))
+
+@hosts.on_first
+def _stored_config(folder: Path) -> ConfigDict:
+    return load_config(workdir.stored_config(folder))
 
 
 def _refuse_other_data(folder: Path, difference: str | None) -> None:
@@ -148,22 +163,3 @@ def _refuse_other_data(folder: Path, difference: str | None) -> None:
         raise InputError(
             f"workdir {folder} was trained on {difference}. Choose another workdir, or start afresh with --overwrite"
         )
-
-
-def run_experiment(config: ConfigDict, folder: Path, rerun: Rerun) -> dict[str, Any]:
-    """Check everything, then train and evaluate the stages that the workdir lacks. See `cil_jax.run`."""
-    started = time.monotonic()
-    mesh.prepare()
-    hosts.connect_if_launched()
-    experiment = Experiment(config, folder, rerun)
-    experiment.start_afresh(folder)
-    if experiment.notice:
-        say(experiment.notice)
-    with experiment.opened(folder, started) as ledger:
-        (results,) = drive_all([experiment.fold(ledger)], [ledger])
-        if isinstance(results, DivergedError):
-            raise results
-        experiment.write_page(folder, results)
-    if hosts.is_first():
-        terminal.show(results, experiment.benchmark.layout, folder / "report.html")
-    return results

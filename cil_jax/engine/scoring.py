@@ -1,18 +1,20 @@
 """A model's scores on evaluation images."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from cil_jax.core.sharing import shared
 from cil_jax.data.dataset import HostImages
 from cil_jax.data.feeds import Samples
 from cil_jax.devices import mesh
 from cil_jax.engine import loop
-from cil_jax.engine.interfaces import Method, State
+from cil_jax.engine.benchmark import Scorer
 from cil_jax.networks.encoder import Encoder, Variables
+from cil_jax.parts.method import Method, State
 
 
 @shared
@@ -30,11 +32,19 @@ class Scoring:
     def __init__(self, method: Method, images: HostImages) -> None:
         self._encoder, self._images = method.encoder, images
         self._scores = mesh.jit(method.scores)
-        self._weights: list[Any] = []
-        self._features = np.zeros((len(images), method.encoder.network.width), np.float32)
+        self._unwrapped = method.unwrapped_scores and mesh.jit(method.unwrapped_scores)
+        self._weights: list[Array] = []
+        self._features = np.zeros((len(images), method.encoder.width), np.float32)
         self._encoded = np.zeros(len(images), bool)
 
-    def __call__(self, rows: Int[np.ndarray, "n"], state: State) -> Float[np.ndarray, "n classes"]:
+    def scorers(self, state: State) -> tuple[Scorer, Scorer | None]:
+        """By the method's `scores`, and by its `unwrapped_scores` if it has any."""
+        unwrapped = partial(self._score, self._unwrapped, state) if self._unwrapped else None
+        return partial(self._score, self._scores, state), unwrapped
+
+    def _score(
+        self, scores: Callable[..., Array], state: State, rows: Int[np.ndarray, "n"]
+    ) -> Float[np.ndarray, "n classes"]:
         weights = jax.tree.leaves(state.encoder)
         if list(map(id, weights)) != list(map(id, self._weights)):
             self._weights = weights
@@ -42,4 +52,4 @@ class Scoring:
         if len(missing := rows[~self._encoded[rows]]):
             self._features[missing] = encode(self._encoder, state.encoder, self._images, missing)
             self._encoded[missing] = True
-        return np.asarray(self._scores(*mesh.replicate((state, self._features))))[rows]
+        return np.asarray(scores(*mesh.replicate((state, self._features))))[rows]

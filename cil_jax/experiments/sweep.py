@@ -8,21 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from cil_jax.core import sharing, storage
+from cil_jax.core.config import set_in_vain
 from cil_jax.core.errors import DivergedError, InputError
 from cil_jax.core.sweep import Member
+from cil_jax.core.types import Callback
 from cil_jax.devices import hosts, mesh
 from cil_jax.engine import locking, workdir
+from cil_jax.engine.building import unread_notice
 from cil_jax.engine.driver import drive_all
 from cil_jax.engine.ledger import say
 from cil_jax.engine.runner import Experiment, Rerun
 from cil_jax.experiments import distinct
+from cil_jax.experiments.run import write_page
 from cil_jax.report import comparison
 
 # Runs that are open at once. Each holds two file descriptors, of which a process often has 1,024.
 _WAVE = 256
 
 
-def run_sweep(members: Sequence[Member], folder: Path, rerun: Rerun) -> list[dict[str, Any]]:
+def run_sweep(
+    members: Sequence[Member], folder: Path, rerun: Rerun, callback: Callback | None = None
+) -> list[dict[str, Any]]:
     """Check every member, run those that are unfinished, and write the report. See `cil_jax.sweep`."""
     mesh.prepare()
     hosts.connect_if_launched()
@@ -32,7 +38,7 @@ def run_sweep(members: Sequence[Member], folder: Path, rerun: Rerun) -> list[dic
         for member in members:
             with _naming(member):
                 experiments.append(Experiment(member.config, folder / member.folder, rerun))
-        distinct.check(members)
+    distinct.check(members, [experiment.read for experiment in experiments])
     entries = [{key: value for key, value in one._asdict().items() if key != "config"} for one in members]
     outcomes: list[Any] = []
     with ExitStack() as stack:
@@ -47,29 +53,41 @@ def run_sweep(members: Sequence[Member], folder: Path, rerun: Rerun) -> list[dic
             experiment.start_afresh(folder / member.folder)
         for notice in dict.fromkeys(experiment.notice for experiment in experiments if experiment.notice):
             say(notice)
+        read = {key for experiment in experiments for key in experiment.read}
+        in_vain = dict.fromkeys(key for member in members for key in set_in_vain(member.config, read))
+        for notice in unread_notice("the sweep", in_vain):
+            say(notice)
         for first in range(0, len(members), _WAVE):
-            outcomes += _run_wave(members[first : first + _WAVE], experiments[first : first + _WAVE], folder)
+            outcomes += _run_wave(members[first : first + _WAVE], experiments[first : first + _WAVE], folder, callback)
         for entry, outcome in zip(entries, outcomes, strict=True):
             entry["error"] = str(outcome) if isinstance(outcome, DivergedError) else None
         _conclude(folder, entries)
     return [entry | {"results": None if entry["error"] else out} for entry, out in zip(entries, outcomes, strict=True)]
 
 
-def _run_wave(members: Sequence[Member], experiments: Sequence[Experiment], folder: Path) -> list[Any]:
+def _run_wave(
+    members: Sequence[Member], experiments: Sequence[Experiment], folder: Path, callback: Callback | None
+) -> list[Any]:
     started, places = time.monotonic(), [folder / member.folder for member in members]
     with ExitStack() as stack:
         ledgers = [
-            stack.enter_context(experiment.opened(place, started, [folder, folder.parent]))
+            stack.enter_context(
+                experiment.opened(place, started, [folder, folder.parent], _for_run(callback, place.name))
+            )
             for experiment, place in zip(experiments, places, strict=True)
         ]
-        folds = [experiment.fold(ledger, alone=False) for experiment, ledger in zip(experiments, ledgers, strict=True)]
+        folds = [experiment.fold(ledger) for experiment, ledger in zip(experiments, ledgers, strict=True)]
         outcomes = drive_all(folds, ledgers)
         for experiment, place, ledger, outcome in zip(experiments, places, ledgers, outcomes, strict=True):
             if isinstance(outcome, DivergedError):
                 ledger.save()
             else:
-                experiment.write_page(place, outcome, figures=False)
+                write_page(place, outcome, experiment.benchmark.layout, figures=False)
     return outcomes
+
+
+def _for_run(callback: Callback | None, name: str) -> Callback | None:
+    return (lambda entry: callback({"run": name, **entry})) if callback else None
 
 
 @contextmanager

@@ -6,43 +6,53 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from cil_jax.core.catalogue import load_method
-from cil_jax.core.config import require_range
+from cil_jax.core.config import set_in_vain
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import drive, stage_keys
+from cil_jax.core.options import Reader
 from cil_jax.data import folders
-from cil_jax.data.dataset import Encoded
+from cil_jax.data.dataset import Encoded, HostImages
 from cil_jax.data.feeds import PADDING, Samples
 from cil_jax.devices import mesh
 from cil_jax.engine import checkpoints, locking, loop, manifest, migrations, workdir
-from cil_jax.engine.interfaces import Method, Spec, Stage
+from cil_jax.engine.building import build_method, unread_notice
 from cil_jax.models import exemplars
 from cil_jax.models.model import Model
 from cil_jax.networks.encoder import Encoder
+from cil_jax.parts.memory import Memory
+from cil_jax.parts.method import Spec, Stage, State
 from cil_jax.provenance import history, sources
 
 _SMALLEST_CAPACITY = 8
+_AMPLE = 2**31 - 1
+# A model that began as a run may need that run's data, for its exemplars.
+_PLACES_OF_DATA = ("data.dir", "data.splits", "data.hierarchy", "data.source")
 
 
 def learn(folder: Path, source: Path, config: ConfigDict) -> dict[str, Any]:
     """Read every image, then lock the model and add the stage. See `cil_jax.learn`."""
-    mesh.prepare()
-    require_range(config, "seed")
-    if getattr(load_method(config.setting, config.method), "history", None):
+    classes = folders.scan(source, folder)
+    workdir.check_config(folder, config, ("setting", "method"))
+    contents = folders.entries(folder) if folder.exists() else []
+    if (is_new := folder / "config.json" not in contents) and contents:
+        raise InputError(f"{folder} is not a model and not empty; the model comes first, and then the images")
+    # The method checks its config before any image is read. A model's first stage has passed the checks of its sizes.
+    spec = _spec(None, [len(paths) for paths in classes.values()])
+    method = build_method(
+        config,
+        spec if is_new else replace(spec, base_classes=_AMPLE, smallest_base_class=_AMPLE),
+        read := Reader(config),
+    )
+    if method.history:
         raise InputError(
             f"{config.method} trains on all of a benchmark's earlier images, so it cannot learn from folders"
         )
-    classes = folders.scan(source, folder)
-    workdir.check_config(folder, config)
-    if folder / "config.json" not in (contents := folders.entries(folder) if folder.exists() else []):
-        if contents:
-            raise InputError(f"{folder} is not a model and not empty; the model comes first, and then the images")
-        # The method checks its config, before a model is made with it.
-        load_method(config.setting, config.method)(config, _spec(None, [len(paths) for paths in classes.values()]))
-    encoder = Encoder.from_config(config)
+    workdir.check_config(folder, config, read.keys)
+    encoder = method.encoder
     manifest.check_weights(folder, manifest.read(folder), encoder)
     names = np.array([name for name, paths in classes.items() for _ in paths], object)
     paths = [path for paths in classes.values() for path in paths]
@@ -51,11 +61,13 @@ def learn(folder: Path, source: Path, config: ConfigDict) -> dict[str, Any]:
 
     with locking.lock(folder, wait=True):
         # Another call may have made the model while this one read its images.
-        workdir.check_config(folder, config)
+        workdir.check_config(folder, config, read.keys)
         manifest.check_weights(folder, stored := manifest.read(folder), encoder)
         if not (finished := checkpoints.stages(folder).numbers()) and "data" in stored:
             raise InputError(f"the run in {folder} has not finished its first stage; resume it with `cil run`")
-        workdir.record(folder, config, encoder)
+        for notice in unread_notice(config.method, set_in_vain(config, {*read.keys, *_PLACES_OF_DATA})):
+            print(notice, file=sys.stderr)
+        workdir.record(folder, config, encoder, unread=stored.get("unread", ()))
         model = Model.open(folder) if finished else None
         known_hashes = model.kept["hashes"] if model and model.kept else hashes[:0]
         fresh = np.flatnonzero(~np.isin(hashes, known_hashes))
@@ -75,17 +87,17 @@ def _add_stage(
     labels = np.array([columns[name] for name in given])
     counts = np.bincount(labels, minlength=len(classes))
     spec = _spec(model, counts[len(old) :].tolist())
-    method: Method = load_method(config.setting, config.method)(config, spec)
+    method = build_method(config, spec)
 
     init_key, method_key, jobs_key = stage_keys(config.seed, index)
-    state: Any = method.init(init_key)
+    state = method.init(init_key)
     if model:
         state = jax.tree.map(_grown, model.state, state)
-        if hasattr(state, "memory") and (table := np.asarray(model.state.memory.rows)).max(initial=PADDING) != PADDING:
+        if state.memory and (table := _exemplar_rows(model.state)).max(initial=PADDING) != PADDING:
             # Exemplars follow the new images, and are renumbered as rows of this stage.
             rows = np.array(state.memory.rows)
             rows[rows != PADDING] = len(images) + np.arange(np.count_nonzero(table != PADDING))
-            state = state.replace(memory=replace(state.memory, rows=rows))
+            state = replace(state, memory=Memory(jnp.asarray(rows)))
             images = exemplars.joined(images, _exemplars(folder, model))
             labels = np.concatenate([labels, np.nonzero(table != PADDING)[0]])
     samples = Samples.gather(images, np.arange(len(labels)), labels, _capacity(len(labels)))
@@ -96,7 +108,7 @@ def _add_stage(
     kept = {"hashes": hashes} | _memory(method.encoder, state, images)
     learned = {"classes": classes, "spec": asdict(spec)}
     checkpoints.stages(folder).save(index, state, kept, learned=learned, code=_code_history(folder, config, index))
-    parents = np.asarray(state.parents) if getattr(state, "parents", None) is not None else np.full(len(classes), -1)
+    parents = np.full(len(classes), -1) if state.parents is None else np.asarray(state.parents)
     return {
         "stage": index,
         "learned": {classes[column]: int(counts[column]) for column in stage.classes},
@@ -110,7 +122,7 @@ def _code_history(folder: Path, config: ConfigDict, stage: int) -> history.Histo
     """A model outlives the code that began it, and its earlier images may be gone. So a change is said, not refused."""
     notes = checkpoints.stages(folder).newest_notes()
     earlier = migrations.code_history(notes.get("results", notes)) if notes else []
-    code = sources.code_of(config.setting, config.method)
+    code = sources.code_of(config)
     if notice := history.check(folder, earlier, code, allow_change=True):
         print(notice, file=sys.stderr)
     return history.extended(earlier, code, stage)
@@ -150,6 +162,10 @@ def _exemplars(folder: Path, model: Model) -> np.ndarray:
     return _memory(model.method.encoder, model.state, benchmark.training_images)["exemplars"]
 
 
-def _memory(encoder: Encoder, state: Any, images: Any) -> dict[str, np.ndarray]:
-    rows = np.asarray(state.memory.rows) if hasattr(state, "memory") else np.empty(0)
+def _exemplar_rows(state: State) -> np.ndarray:
+    return np.asarray(state.memory.rows) if state.memory else np.empty(0, int)
+
+
+def _memory(encoder: Encoder, state: State, images: HostImages) -> dict[str, np.ndarray]:
+    rows = _exemplar_rows(state)
     return {"exemplars": exemplars.condense(encoder, images[rows[rows != PADDING]])} if rows.size else {}

@@ -1,5 +1,6 @@
 """A trained model: a workdir's last finished stage, ready to label images."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,15 +14,15 @@ import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from cil_jax.core.catalogue import load_method, load_setting
+from cil_jax.core.catalogue import load_setting
 from cil_jax.core.errors import InputError
 from cil_jax.core.user_files import Paths, listed
 from cil_jax.data import folders
 from cil_jax.data.dataset import Encoded
-from cil_jax.devices import mesh
 from cil_jax.engine import checkpoints, manifest, migrations, workdir
-from cil_jax.engine.interfaces import Method, Spec
+from cil_jax.engine.building import build_method
 from cil_jax.networks.encoder import Features
+from cil_jax.parts.method import Method, Spec, State
 
 _CHUNK = 64
 
@@ -39,7 +40,7 @@ class Model:
     config: ConfigDict
     method: Method
     spec: Spec
-    state: Any
+    state: State
     classes: tuple[str, ...]
     stages: int
     kept: dict[str, np.ndarray] | None
@@ -47,7 +48,6 @@ class Model:
     @classmethod
     def open(cls, folder: Path) -> "Model":
         """Read a model. Only arrays and JSON are read, so no code in it can run."""
-        mesh.prepare()
         config, stages = workdir.stored_config(folder), checkpoints.stages(folder)
         if not (numbers := stages.numbers()):
             raise InputError(f"the model {folder} has no finished stage")
@@ -61,7 +61,7 @@ class Model:
                 spec = Spec(len(stored["classes"]), saved.number + 1, first, 1, 2**31 - 1, open_ended=True)
             is_earlier = saved.notes["format"] < checkpoints.CHECKED_FORMAT
             as_stored = migrations.in_earlier_precision(config) if is_earlier else config
-            method = load_method(config.setting, config.method)(as_stored, spec)
+            method = build_method(_without_optimisers(as_stored), spec)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"the model {folder} is damaged: its config or manifest gave {error!r}") from error
         manifest.check_weights(folder, stored, method.encoder)
@@ -72,7 +72,7 @@ class Model:
         state = checkpoints.restore(stages.folder / str(saved.number), saved.tree, like)
         return cls(config, method, spec, state, tuple(names), saved.number + 1, kept if learned else None)
 
-    def decide(self, state: Any, features: Features) -> tuple[Array, Array]:
+    def decide(self, state: State, features: Features) -> tuple[Array, Array]:
         """Which of `classes` are predicted, and the probability of each."""
         return self._setting.decide(self.method.scores(state, features)[:, : len(self.classes)])
 
@@ -86,7 +86,7 @@ class Model:
         features = self._embedder.each(Encoded.of_paths([path for path, error in found if not error]))
         results = ((path, error or next(features)) for path, error in found)
         while chunk := list(islice(results, _CHUNK)):
-            table = np.zeros((_CHUNK, self.method.encoder.network.width), np.float32)
+            table = np.zeros((_CHUNK, self.method.encoder.width), np.float32)
             for row, (_, result) in enumerate(chunk):
                 table[row] = 0 if isinstance(result, InputError) else result
             chosen, scores = jax.device_get(self._decide(self.state, table))
@@ -109,6 +109,17 @@ class Model:
     @cached_property
     def _decide(self) -> Any:
         return jax.jit(self.decide)
+
+
+def _without_optimisers(config: ConfigDict) -> ConfigDict:
+    """A model can answer without the file that registered the optimiser which trained it."""
+    config = copy.deepcopy(config).unlock()
+    for section in config.values():
+        if isinstance(section, ConfigDict) and "optimizer" in section:
+            section.update(optimizer=None)
+            if "optimizer_args" in section:
+                del section["optimizer_args"]
+    return config
 
 
 def _expand(paths: Iterable[str | os.PathLike[str]]) -> Iterator[tuple[str, InputError | None]]:

@@ -21,7 +21,7 @@ from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import Encoded, HostImages, picture
 from cil_jax.devices import cpu, mesh, preemption
 from cil_jax.devices.progress import progress_bar
-from cil_jax.networks.conversion import Network
+from cil_jax.networks.backbones import Network, settings_of
 from cil_jax.networks.feature_cache import FeatureCache
 from cil_jax.networks.vit import Transformer
 
@@ -52,8 +52,7 @@ class Embedder:
         most = max(cpu_pixels // size**2, 1) if mesh.on_cpu() else batch_size
         self._batch_size = -(-min(batch_size, most) // devices) * devices
         settings = (size, transform.centre, transform.interpolation, jnp.dtype(network.dtype).name)
-        statistics = (getattr(network, name, None) for name in ("mean", "std", "heads"))
-        self._cache_name = weights_hash and repr((weights_hash, _code_hash(), *settings, *statistics))
+        self._cache_name = weights_hash and repr((weights_hash, _code_hash(), *settings, *settings_of(network)))
 
     def __call__(self, images: HostImages, turns: int = 0) -> Float[np.ndarray, "n features"]:
         """Every picture's features, after `turns` right angles anticlockwise. The first unreadable one raises."""

@@ -1,32 +1,36 @@
 """A backbone together with the transforms that feed it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from ml_collections import ConfigDict
 
-from cil_jax.core.config import require_choice, require_range
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import Feed, Job, Stream
+from cil_jax.core.options import Reader
 from cil_jax.core.sharing import shared
-from cil_jax.data.augment import Images, Transform
+from cil_jax.core.types import PyTree
+from cil_jax.data.augment import AugmentationOptions, Images, ResizingOptions, Transform
 from cil_jax.data.dataset import Encoded
 from cil_jax.data.feeds import Batch, ImageFeed, Samples
 from cil_jax.data.streaming import FileStream, cut_all
-from cil_jax.devices import cpu, mesh
+from cil_jax.devices import mesh
 from cil_jax.networks import pretrained
-from cil_jax.networks.conversion import Network
+from cil_jax.networks.backbones import ModelOptions, Network, configured, from_scratch
 from cil_jax.networks.convolution import Maps
 from cil_jax.networks.embedding import Embedder
-from cil_jax.networks.resnet import ARCHITECTURES, STEMS, ResNet
+from cil_jax.networks.resnet import ResNet
+from cil_jax.networks.vit import Transformer
 
-Variables = dict[str, Any]
+Variables = dict[str, PyTree]
 Features = Float[Array, "n features"]
+
+_DROPOUT_STREAM = 2
 
 
 @dataclass(frozen=True)
@@ -47,27 +51,21 @@ class Encoder:
     frozen: ClassVar[bool] = False
 
     @staticmethod
-    def from_config(config: ConfigDict) -> "Encoder":
-        """The encoder of `config.model` and `config.augment`, for the devices at hand."""
-        require_choice(config, "model.backbone", ARCHITECTURES)
-        require_choice(config, "model.stem", STEMS)
-        require_choice(config, "model.precision", ("auto", "float32", "bfloat16", "int8"))
-        require_range(config, "model.encode_batch_size", low=1, high=65_536)
-        model, devices, transform = config.model, mesh.device_count(), Transform.from_config(config)
+    def from_options(read: Reader) -> "Encoder":
+        """The encoder of the sections `model` and `augment`, for the devices at hand."""
+        model, devices = read(ModelOptions), mesh.device_count()
         if model.frozen and model.pretrained is None:
             raise InputError("model.frozen needs weights; set model.pretrained")
+        transform = Transform.of(read(ResizingOptions), None if model.frozen else read(AugmentationOptions))
         weights = None if model.pretrained is None else pretrained.load(model.pretrained, transform.size)
-        network = weights.network if weights else ResNet(ARCHITECTURES[model.backbone], model.stem, model.final_relu)
-        if model.precision == "int8" and (isinstance(network, ResNet) or not model.frozen):
-            raise InputError("model.precision=int8 needs a frozen transformer")
-        precision = _fastest_precision(network) if model.precision == "auto" else model.precision
-        network = network.clone(dtype=jnp.dtype(precision))
-        if model.mirror and (model.frozen or not isinstance(network, ResNet)):
-            raise InputError("model.mirror needs a ResNet that is not frozen")
-        if isinstance(network, ResNet):
-            network = network.clone(library=_library(), mirror=model.mirror)
+        network = configured(weights.network if weights else from_scratch(model, transform.size), model)
         kind = FrozenEncoder if model.frozen else Encoder
         return kind(network, transform, -(-model.encode_batch_size // devices) * devices, weights)
+
+    @property
+    def width(self) -> int:
+        """The length of a feature vector."""
+        return self.network.width
 
     def init(self, key: PRNGKeyArray) -> Variables:
         """The first weights, and BatchNorm statistics."""
@@ -78,29 +76,37 @@ class Encoder:
 
     def features(self, variables: Variables, images: Images) -> Features:
         """Features of a batch, with the stored BatchNorm statistics."""
-        features: Any = self.network.apply(variables, images)
+        features: PyTree = self.network.apply(variables, images)
         return features
 
-    def training_features(self, params: Any, stats: Any, images: Images, **options: Any) -> tuple[Features, Any]:
-        """Features with the batch's own statistics, and the updated running statistics. `options` are a ResNet's."""
-        variables = {"params": params, "batch_stats": stats}
-        features, updated = self.network.apply(variables, images, train=True, mutable="batch_stats", **options)
-        return features, updated["batch_stats"]
+    def training_features(
+        self, params: PyTree, stats: Variables, batch: Batch, **more: object
+    ) -> tuple[Features, Variables]:
+        """Features as in training, and the updated `stats` of `split_variables`. `more` goes to the network."""
+        streams = None if batch.key is None else {"dropout": jax.random.fold_in(batch.key, _DROPOUT_STREAM)}
+        apply: Callable[..., PyTree] = self.network.apply
+        features, updated = apply(
+            {"params": params, **stats}, batch.images, True, rngs=streams, mutable=[*stats], **more
+        )
+        return features, stats | dict(updated)
 
-    def with_maps(self, variables: Variables, images: Images, train: bool) -> tuple[Features, tuple[Maps, ...], Any]:
-        """A ResNet's features without any mirror image, each group's maps, and the running statistics."""
+    def with_maps(
+        self, variables: Variables, images: Images, train: bool
+    ) -> tuple[Features, tuple[Maps, ...], Variables]:
+        """A ResNet's features without any mirror image, each group's maps, and the updated `stats`."""
         network = self.network.clone(mirror=False)
         features, updated = network.apply(variables, images, train, mutable=["batch_stats", "intermediates"])
-        return features, updated["intermediates"]["maps"], updated["batch_stats"]
+        return features, updated["intermediates"]["maps"], {"batch_stats": updated["batch_stats"]}
 
-    @property
-    def settled(self) -> "Encoder":
-        """The encoder with BatchNorm's stored statistics in training too, for batches that are not representative."""
-        return replace(self, network=self.network.clone(settled=True)) if isinstance(self.network, ResNet) else self
+    def with_stored_statistics(self) -> "Encoder":
+        """With BatchNorm's stored statistics in training too, for batches that are not representative."""
+        if isinstance(self.network, Transformer):
+            return self
+        return replace(self, network=self.network.clone(stored_statistics=True))
 
     def with_all_groups(self) -> "Encoder":
         """The same weights read for longer features. Earlier groups keep what a class never trained on may need."""
-        self.require_resnet("classifier.all_groups")
+        self.require_resnet("all_groups")
         return replace(self, network=self.network.clone(all_groups=True))
 
     def require_resnet(self, user: str) -> None:
@@ -116,7 +122,7 @@ class Encoder:
         augment: bool = True,
         shuffle: bool = True,
         turns: int | None = None,
-        order: Any = None,
+        order: PyTree = None,
     ) -> Feed | Stream:
         """Batches for `features` and `training_features`. Arrays go to the devices, and files are streamed."""
         transform = self.transform if augment else self.transform.plain
@@ -125,10 +131,10 @@ class Encoder:
             return FileStream.of(samples, *options)
         return ImageFeed.of(samples.images, samples, *options)
 
-    def held_feed(self, samples: Samples) -> Any:
+    def held_feed(self, samples: Samples) -> ImageFeed:
         """Plain batches in order that are all on the devices, for a compiled function to loop over."""
         if not isinstance(samples.images, Encoded):
-            return self.feed(samples, self.batch_size, augment=False, shuffle=False)
+            return cast(ImageFeed, self.feed(samples, self.batch_size, augment=False, shuffle=False))
         plain = self.transform.plain
         return ImageFeed.of(cut_all(samples.images, plain), samples, plain.after_cut, self.batch_size, False)
 
@@ -141,8 +147,8 @@ class Encoder:
         empty = np.zeros((len(samples.labels), self.network.width), np.float32)
         hyper = {"variables": variables, "count": samples.count}
         steps = samples.batches(self.batch_size)
-        options: Any = {"items_per_step": self.batch_size, "convolutional": not self.frozen}
-        return Job(name, _EncodeStep(self), empty, feed, hyper, steps, steps, **options)
+        job = Job(name, _EncodeStep(self), empty, feed, hyper, steps, steps)
+        return replace(job, items_per_step=self.batch_size, convolutional=not self.frozen)
 
     def embedder(self, variables: Variables) -> Embedder:
         """For pictures that come from outside a benchmark."""
@@ -163,8 +169,10 @@ class FrozenEncoder(Encoder):
     def features(self, variables: Variables, images: Images) -> Features:
         return images
 
-    def training_features(self, params: Any, stats: Any, images: Images, **options: Any) -> tuple[Features, Any]:
-        return images, stats
+    def training_features(
+        self, params: PyTree, stats: Variables, batch: Batch, **more: object
+    ) -> tuple[Features, Variables]:
+        return batch.images, stats
 
     @shared
     def feed(
@@ -174,8 +182,8 @@ class FrozenEncoder(Encoder):
         augment: bool = True,
         shuffle: bool = True,
         turns: int | None = None,
-        order: Any = None,
-    ) -> Feed:
+        order: PyTree = None,
+    ) -> ImageFeed:
         images = samples.images
         known = images.features if isinstance(images, Encoded) and not turns else None
         if mesh.is_imagined():
@@ -183,7 +191,7 @@ class FrozenEncoder(Encoder):
         features = self.embedder({})(images, turns or 0) if known is None else known
         return ImageFeed.of(features, samples, None, batch_size, shuffle, None, order)
 
-    def held_feed(self, samples: Samples) -> Any:
+    def held_feed(self, samples: Samples) -> ImageFeed:
         return self.feed(samples, self.batch_size, shuffle=False)
 
     def embedder(self, variables: Variables) -> Embedder:
@@ -191,33 +199,22 @@ class FrozenEncoder(Encoder):
         return Embedder(self.network, self.weights.variables, self.transform, self.batch_size, self.weights.sha256)
 
 
-def _fastest_precision(network: Network) -> str:
-    if not mesh.on_cpu():
-        return "bfloat16"
-    # Only oneDNN has convolutions in bfloat16. A transformer needs only products.
-    has_kernels = not isinstance(network, ResNet) or cpu.has_onednn()
-    return "bfloat16" if cpu.has_bfloat16() and has_kernels else "float32"
-
-
-def _library() -> str:
-    if not mesh.on_cpu():
-        return "xla"
-    if cpu.has_onednn():
-        return "onednn"
-    return "eigen" if mesh.device_count() == 1 else "xla"
+def split_variables(variables: Variables) -> tuple[PyTree, Variables]:
+    """The parameters, and as `stats` all the other collections, such as BatchNorm's."""
+    return variables["params"], {name: values for name, values in variables.items() if name != "params"}
 
 
 @shared
 @partial(jax.jit, static_argnums=(0, 1))
 def _random_variables(network: Network, size: int, key: PRNGKeyArray) -> Variables:
-    return dict(network.init(key, jnp.zeros((1, size, size, 3))))
+    return {"params": {}, **network.init(key, jnp.zeros((1, size, size, 3)))}
 
 
 @dataclass(frozen=True)
 class _EncodeStep:
     encoder: Encoder
 
-    def __call__(self, table: Features, batch: Batch, hyper: dict[str, Any]) -> tuple[Features, dict[str, Array]]:
+    def __call__(self, table: Features, batch: Batch, hyper: dict[str, PyTree]) -> tuple[Features, dict[str, Array]]:
         positions = batch.number * len(batch.images) + jnp.arange(len(batch.images))
         positions = jnp.where(positions < hyper["count"], positions, len(table))
         return table.at[positions].set(self.encoder.features(hyper["variables"], batch.images), mode="drop"), {}

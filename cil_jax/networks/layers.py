@@ -62,14 +62,14 @@ class ConvNorm(nn.Module):
     train: bool
     library: str
     axis_name: str | None
-    settled: bool
+    stored_statistics: bool
 
     @nn.compact
     def __call__(self, maps: Maps) -> Maps:
         initialiser = nn.initializers.variance_scaling(2, "fan_out", "normal")
         kernel = self.param("kernel", initialiser, (self.size, self.size, maps.shape[-1], self.width))
         norm, convolve = BatchNorm(self.width, name="norm"), CONVOLUTIONS[self.library if self.train else "xla"]
-        if self.train and not self.settled:
+        if self.train and not self.stored_statistics:
             return norm(convolve(maps, kernel.astype(maps.dtype), self.stride), self.library, self.axis_name)
         gain, offset = norm.stored()
         return convolve(maps, (gain * kernel).astype(maps.dtype), self.stride) + offset.astype(maps.dtype)

@@ -1,16 +1,17 @@
 """ResNet-12, -18, -20, -32 and -50 from one definition."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cil_jax.networks import layers, normalisation
-from cil_jax.networks.convolution import pool, pool_on_cpu
+from cil_jax.networks.convolution import Maps, pool, pool_on_cpu
 
 # ImageNet's channel statistics, which pretrained weights expect.
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -60,7 +61,7 @@ class ResNet(nn.Module):
         stem: `cifar` is one 3x3 convolution. `imagenet` is a strided 7x7 one and a max-pool.
         final_relu: Whether the last block ends in its activation.
         mirror: Outside training, average the features of each image and its mirror image.
-        settled: Use the stored BatchNorm statistics in training too.
+        stored_statistics: Use the stored BatchNorm statistics in training too.
         all_groups: A feature is every group's output, averaged over its upper and over its lower half.
         dtype: The type of activations. Parameters and statistics are float32.
         library: Whose kernels the layers are written for: `xla`, or on a CPU `eigen` or `onednn`. Values are the same.
@@ -70,11 +71,11 @@ class ResNet(nn.Module):
     architecture: Architecture
     stem: str = "cifar"
     final_relu: bool = True
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
     library: str = "xla"
     axis_name: str | None = None
     mirror: bool = False
-    settled: bool = False
+    stored_statistics: bool = False
     all_groups: bool = False
 
     @property
@@ -84,17 +85,23 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(
-        self, images: Float[Array, "n height width 3"], train: bool = False, mix: tuple[Array, Array] | None = None
+        self,
+        images: Float[Array, "n height width 3"],
+        train: bool = False,
+        before_group: Callable[[int, Maps], Maps] | None = None,
     ) -> Float[Array, "n features"]:
         """Each group's maps before their activation are sown as `maps`.
 
         Args:
-            mix: A share, and a partner for each image. After the second group, each image's maps are mixed with its
-                partner's, and the mixes' features follow the images'.
+            before_group: From a group's number and the maps that it is about to get, to those that it gets.
         """
         shape = self.architecture
         layer = partial(
-            layers.ConvNorm, train=train, library=self.library, axis_name=self.axis_name, settled=self.settled
+            layers.ConvNorm,
+            train=train,
+            library=self.library,
+            axis_name=self.axis_name,
+            stored_statistics=self.stored_statistics,
         )
         rectify = normalisation.rectify if train and self.library == "onednn" else layers.rectify
         leak = 0.1 if shape.pooled else 0
@@ -113,9 +120,8 @@ class ResNet(nn.Module):
         for group, block in blocks:
             name, width = f"group{group}_block{block}", shape.widths[group]
             stride = 1 if block or shape.pooled else 2 if group else shape.stride
-            if mix is not None and (group, block) == (2, 0):
-                share, partners = mix
-                maps = jnp.concatenate([maps, (share * maps + (1 - share) * maps[partners]).astype(maps.dtype)])
+            if before_group and not block:
+                maps = before_group(group, maps)
             branch = maps
             for depth, size in enumerate(shape.kernels):
                 last = depth == len(shape.kernels) - 1
@@ -137,3 +143,11 @@ class ResNet(nn.Module):
         means = [part.mean((1, 2), dtype=jnp.float32) for part in halves or [maps]]
         features = jnp.concatenate(means, 1)
         return features.reshape(-1, 2, self.width).mean(1) if mirrored else features
+
+
+ResNet8 = partial(ResNet, ARCHITECTURES["resnet8"])
+ResNet12 = partial(ResNet, ARCHITECTURES["resnet12"])
+ResNet18 = partial(ResNet, ARCHITECTURES["resnet18"], stem="imagenet")
+ResNet20 = partial(ResNet, ARCHITECTURES["resnet20"])
+ResNet32 = partial(ResNet, ARCHITECTURES["resnet32"])
+ResNet50 = partial(ResNet, ARCHITECTURES["resnet50"], stem="imagenet")

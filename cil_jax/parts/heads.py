@@ -1,40 +1,71 @@
-"""Heads with a column for every class, seen or not. A head's kind follows from the weights that it has."""
+"""Heads with a column for every class, seen or not."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from cil_jax.core.types import PyTree
 from cil_jax.networks.encoder import Features
 from cil_jax.parts.geometry import class_sums, cosine, normalise
 
-Head = dict[str, Array]
+HeadParams: TypeAlias = PyTree
+"""A dict of arrays. The last axis of its `kernel` is the classes, and the one before it the features."""
+
 Logits = Float[Array, "n classes"]
 
 
-def linear_head(key: PRNGKeyArray, width: int, classes: int) -> Head:
-    """Uniform within 1 / sqrt(width), as PyTorch starts a linear layer."""
-    weights = jax.random.uniform(key, (width + 1, classes), minval=-(width**-0.5), maxval=width**-0.5)
-    return {"kernel": weights[:-1], "bias": weights[-1]}
+class Head(Protocol):
+    """Two pure functions. Heads that compare equal share their compiled steps."""
+
+    def init(self, key: PRNGKeyArray, width: int, classes: int) -> HeadParams:
+        """The first weights."""
+
+    def __call__(self, params: HeadParams, features: Features) -> Logits:
+        """A logit for every column."""
 
 
-def cosine_head(key: PRNGKeyArray, width: int, classes: int, scale: float = 1, proxies: int = 1) -> Head:
-    """Cosines times a learnt scale. The kernel is [proxies, width, classes]."""
-    kernel = jax.random.uniform(key, (proxies, width, classes), minval=-(width**-0.5), maxval=width**-0.5)
-    return {"kernel": kernel, "scale": jnp.float32(scale)}
+@dataclass(frozen=True)
+class LinearHead:
+    """Weights and a bias, uniform within 1 / sqrt(width) at first, as PyTorch starts a linear layer."""
+
+    def init(self, key: PRNGKeyArray, width: int, classes: int) -> HeadParams:
+        weights = uniform_weights(key, (width + 1, classes), width)
+        return {"kernel": weights[:-1], "bias": weights[-1]}
+
+    def __call__(self, params: HeadParams, features: Features) -> Logits:
+        return features @ params["kernel"] + params["bias"]
 
 
-def similarity(head: Head, features: Features) -> Logits:
-    """A cosine head before its scale. A class's proxies are averaged by the softmax of their cosines, as in PODNet."""
-    cosines = jax.vmap(lambda kernel: cosine(features, kernel.T))(head["kernel"])
-    return cosines[0] if len(cosines) == 1 else (jax.nn.softmax(cosines, 0) * cosines).sum(0)
+@dataclass(frozen=True)
+class CosineHead:
+    """Cosines times a learnt scale.
+
+    Attributes:
+        scale: At first.
+        proxies: Weight vectors for each class. Their cosines are averaged by their own softmax, as in PODNet.
+    """
+
+    scale: float = 1.0
+    proxies: int = 1
+
+    def init(self, key: PRNGKeyArray, width: int, classes: int) -> HeadParams:
+        return {"kernel": uniform_weights(key, (self.proxies, width, classes), width), "scale": jnp.float32(self.scale)}
+
+    def __call__(self, params: HeadParams, features: Features) -> Logits:
+        cosines = jax.vmap(lambda kernel: cosine(features, kernel.T))(params["kernel"])
+        averaged = cosines[0] if len(cosines) == 1 else (jax.nn.softmax(cosines, 0) * cosines).sum(0)
+        return params["scale"] * averaged
 
 
-def head_logits(head: Head, features: Features) -> Logits:
-    """A logit for every column."""
-    return head["scale"] * similarity(head, features) if "scale" in head else features @ head["kernel"] + head["bias"]
+def uniform_weights(key: PRNGKeyArray, shape: tuple[int, ...], width: int) -> Array:
+    """Within 1 / sqrt(width) of 0."""
+    return jax.random.uniform(key, shape, minval=-(width**-0.5), maxval=width**-0.5)
 
 
-def with_columns(head: Head, kernel: Array, columns: Bool[Array, "classes"]) -> Head:
+def with_columns(head: HeadParams, kernel: Array, columns: Bool[Array, "classes"]) -> HeadParams:
     """The head with these columns taken from another kernel."""
     return head | {"kernel": jnp.where(columns, kernel, head["kernel"])}
 
@@ -45,8 +76,11 @@ def mean_directions(features: Features, labels: Int[Array, "n"], classes: int) -
 
 
 def imprinted(
-    head: Head, directions: Float[Array, "*proxies classes d"], new: Bool[Array, "classes"], old: Bool[Array, "classes"]
-) -> Head:
+    head: HeadParams,
+    directions: Float[Array, "*proxies classes d"],
+    new: Bool[Array, "classes"],
+    old: Bool[Array, "classes"],
+) -> HeadParams:
     """The new columns set to unit `directions` at the old columns' mean length, or at length 1 if there are none."""
     lengths = jnp.linalg.norm(head["kernel"], axis=-2)
     return with_columns(head, jnp.where(old.any(), lengths.mean(where=old), 1) * directions.mT, new)

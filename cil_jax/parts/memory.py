@@ -1,6 +1,7 @@
 """Replay memory, and choosing the samples that stand for a class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,35 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from cil_jax.core.options import option, options
 from cil_jax.data.feeds import PADDING, Samples
+from cil_jax.networks.encoder import Features
 
+Labels = Int[np.ndarray, "n"]
 Labelled = tuple[np.ndarray, np.ndarray]
 """Rows of a data set, and the output column of each."""
+
+
+Picked = Int[np.ndarray, "classes count"]
+Choose = Callable[[Float[np.ndarray, "n d"], int], Sequence[int] | np.ndarray]
+
+
+@options("memory")
+class MemoryOptions:
+    """For the methods that replay old images."""
+
+    per_class: int = option(20, "Exemplars kept of each class", high=10_000)
+
+
+class Selection(NamedTuple):
+    """A way to choose exemplars.
+
+    Attributes:
+        pick: `(features, labels, classes, count, key)` to positions, with `PADDING` once a class has no more.
+    """
+
+    pick: Callable[[Features, Labels, Sequence[int], int, PRNGKeyArray], Picked]
+    needs_features: bool = True
 
 
 @struct.dataclass
@@ -28,26 +54,13 @@ class Memory:
         """Room for `per_class` exemplars of every class."""
         return cls(jnp.full((classes, per_class), PADDING, jnp.int32))
 
-    def herded(self, features: Float[Array, "n d"], samples: Samples, classes: Sequence[int]) -> "Memory":
+    def chosen(
+        self, selection: Selection, features: Features, samples: Samples, classes: Sequence[int], key: PRNGKeyArray
+    ) -> "Memory":
         """With exemplars of `classes` picked from `samples`, whose features these are."""
         if not self.rows.size or not classes:
             return self
-        return self._filled(classes, samples, herd(features, samples.labels, classes, self.rows.shape[1]))
-
-    def drawn(self, key: PRNGKeyArray, samples: Samples, classes: Sequence[int]) -> "Memory":
-        """With exemplars of `classes` drawn from `samples` at random, and none twice."""
-        if not self.rows.size or not classes:
-            return self
-        order = np.asarray(jax.random.permutation(key, len(samples.labels)))
-        picked = np.full((len(classes), self.rows.shape[1]), PADDING)
-        for places, label in zip(picked, classes, strict=True):
-            members = order[samples.labels[order] == label][: len(places)]
-            places[: len(members)] = members
-        return self._filled(classes, samples, picked)
-
-    def _filled(
-        self, classes: Sequence[int], samples: Samples, picked: Int[np.ndarray, "classes per_class"]
-    ) -> "Memory":
+        picked = selection.pick(features, samples.labels, classes, self.rows.shape[1], key)
         rows = np.array(self.rows)
         rows[list(classes)] = np.where(picked == PADDING, PADDING, samples.rows[picked])
         return Memory(jnp.asarray(rows))
@@ -70,9 +83,20 @@ def replayed(memory: Memory, per_class: int, shown: Sequence[Labelled]) -> Label
     return rows, labels
 
 
-def herd(
-    features: Float[Array, "n d"], labels: Int[np.ndarray, "n"], classes: Sequence[int] | np.ndarray, count: int
-) -> Int[np.ndarray, "classes count"]:
+def by_class(choose: Choose) -> Selection:
+    """Exemplars for `rehearsal`, from a rule for one class.
+
+    Args:
+        choose: `(features, count) -> positions`, in NumPy. It gets one class's features, [n, width], and gives `count`
+            distinct positions among them. `count` is at most n.
+
+    Example:
+        >>> by_class(lambda features, count: np.linalg.norm(features, axis=1).argsort()[-count:])
+    """
+    return Selection(lambda features, labels, classes, count, key: _each(choose, features, labels, classes, count))
+
+
+def herd(features: Features, labels: Labels, classes: Sequence[int] | np.ndarray, count: int) -> Picked:
     """Pick each class's exemplars so that their running mean stays nearest to the class's (iCaRL, Algorithm 4).
 
     Features are normalised first, and no sample is picked twice.
@@ -80,12 +104,29 @@ def herd(
     Returns:
         Positions in `features`, in the order picked, and `PADDING` once a class has no more samples.
     """
+    return _each(_herd_class, features, labels, classes, count)
+
+
+def _each(
+    choose: Choose, features: Features, labels: Labels, classes: Sequence[int] | np.ndarray, count: int
+) -> Picked:
     # On the host: the work is small, and classes of new sizes would each need a program compiled.
     vectors, picked = np.asarray(features), np.full((len(classes), count), PADDING)
     for places, label in zip(picked, classes, strict=True):
         members = np.flatnonzero(labels == label)
-        if len(members):
-            places[: len(members)] = members[_herd_class(vectors[members], min(count, len(members)))]
+        if wanted := min(count, len(members)):
+            chosen = members[np.asarray(choose(vectors[members], wanted))]
+            if len(chosen) != wanted or len(np.unique(chosen)) != wanted:
+                raise ValueError(f"a rule for exemplars must give {wanted} distinct positions, not {chosen.tolist()}")
+            places[:wanted] = chosen
+    return picked
+
+
+def _draw(features: Features, labels: Labels, classes: Sequence[int], count: int, key: PRNGKeyArray) -> Picked:
+    order, picked = np.asarray(jax.random.permutation(key, len(labels))), np.full((len(classes), count), PADDING)
+    for places, label in zip(picked, classes, strict=True):
+        members = order[labels[order] == label][:count]
+        places[: len(members)] = members
     return picked
 
 
@@ -99,3 +140,10 @@ def _herd_class(features: Float[np.ndarray, "n d"], count: int) -> list[int]:
         wanted = wanted + mean - units[best]
         lengths[best] = np.inf  # So that it is never the nearest again.
     return picked
+
+
+herding = by_class(_herd_class)
+"""Exemplars whose running mean stays nearest to their class's, as iCaRL chooses them."""
+
+at_random = Selection(_draw, needs_features=False)
+"""Exemplars drawn uniformly, and none twice."""

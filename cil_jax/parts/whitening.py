@@ -1,10 +1,11 @@
 """A map of the features, fitted without gradients, under which cosines tell classes apart better."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from cil_jax.networks.encoder import Features
@@ -31,7 +32,7 @@ class Whitening(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="classes")
-def fit(features: Features, labels: Int[Array, "n"], classes: int, shrinkage: Any) -> Whitening:
+def fit(features: Features, labels: Int[Array | np.ndarray, "n"], classes: int, shrinkage: float | Array) -> Whitening:
     """The map after which the within-class variance is about 1 in every direction.
 
     Args:

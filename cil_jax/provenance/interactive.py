@@ -40,7 +40,9 @@ def digest(method: Any) -> tuple[str, set[str]]:
             modules.add(value.__module__)
             return value.__qualname__
         if isinstance(value, FunctionType):
-            return describe([value.__code__, value.__defaults__, value.__kwdefaults__], value.__globals__)
+            return describe(
+                [value.__code__, value.__defaults__, value.__kwdefaults__, value.__annotations__], value.__globals__
+            )
         members = {name: member for name, member in vars(value).items() if name not in _POSITIONAL}
         return describe([value.__bases__, members], namespace)
 

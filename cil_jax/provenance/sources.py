@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cil_jax.core import checksums
-from cil_jax.core.catalogue import load_method, load_setting, registered_by
+from ml_collections import ConfigDict
+
+from cil_jax.core import catalogue, checksums
+from cil_jax.core.options import flatten
+from cil_jax.core.sharing import shared
 from cil_jax.provenance import imports, interactive
 from cil_jax.provenance.imports import Module
 
 LIBRARY = ("cil_jax", "cecplus_jax", "uahr_jax")
-_INTERACTIVE = "the method's interactive definition"
 _RUNNER = "cil_jax.engine.runner"
 # These choose a config's values, which a workdir checks by themselves, or show results. None computes a score.
-_NO_SCORES = tuple(f"cil_jax.{name}." for name in ("api", "cli", "configs", "provenance", "report", "experiments"))
+_NO_SCORES = tuple(f"cil_jax.{name}." for name in ("api", "cli", "core.presets", "provenance", "report", "experiments"))
 _GETTERS = ("get_config", "get_sweep")
 _TOP_LEVEL_DEFINITION = re.compile(rb"\n\n(def |class |@)")
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.Global)
@@ -49,21 +51,37 @@ class _Source(NamedTuple):
 _loaded: dict[Path, tuple[object, _Source]] = {}
 
 
-def code_of(setting: str, name: str) -> Code:
-    """The method, the benchmark, the runner and all that they import, less other installed packages."""
-    method, code = load_method(setting, name), Code({}, {}, [])
-    parts = [*getattr(method, "__mro__", [method]), load_setting(setting)]
-    names = {_RUNNER, *(part.__module__ for part in parts if hasattr(part, "__module__"))}
-    waiting, script = [], None
-    if origin := registered_by(setting, name):
-        if origin.file and origin.file.is_file():
-            waiting.append(script := Module(origin.module or origin.file.stem, origin.file))
-        else:
-            code.files[_INTERACTIVE], used = interactive.digest(method)
-            names |= used
+def code_of(config: ConfigDict) -> Code:
+    """The method, any registered backbone and optimisers, the benchmark, the runner, and all that they import.
 
-    # A method's own package counts even if it is installed.
-    own = {*LIBRARY, getattr(method, "__module__", "").partition(".")[0]}
+    Other installed packages do not count.
+    """
+    catalogue.load_method(config.setting, config.method)
+    named = [("method", f"{config.setting}.{config.method}"), ("backbone", config.model.backbone)]
+    named += [
+        ("optimizer", name) for key, name in flatten(config.to_dict()).items() if key.endswith(".optimizer") and name
+    ]
+    return _code_of(config.setting, tuple(named))
+
+
+@shared
+def _code_of(setting: str, named: tuple[tuple[str, str], ...]) -> Code:
+    code, entries = Code({}, {}, []), {kind_and_name: catalogue.find(*kind_and_name) for kind_and_name in named}
+    names = {_RUNNER, catalogue.load_setting(setting).__module__}
+    own = set(LIBRARY)
+    scripts: dict[Module, object] = {}
+    for (kind, _), entry in entries.items():
+        if not entry:
+            continue
+        function = entry.value.func if isinstance(entry.value, functools.partial) else entry.value
+        names.add(function.__module__)
+        if kind == "method" or not entry.origin:  # Its own package counts even if it is installed.
+            own.add(function.__module__.partition(".")[0])
+        if (origin := entry.origin) and origin.file and origin.file.is_file():
+            scripts[Module(origin.module or origin.file.stem, origin.file)] = origin.run
+        elif origin:
+            code.files[f"the {kind}'s interactive definition"], used = interactive.digest(function)
+            names |= used
 
     @functools.cache
     def counts(top: str) -> bool:
@@ -73,11 +91,11 @@ def code_of(setting: str, name: str) -> Code:
         if counts(name.partition(".")[0]) and not f"{name}.".startswith(_NO_SCORES):
             yield from imports.modules_along(name)
 
-    waiting += [module for name in names for module in modules(name)]
+    waiting = [*scripts, *(module for name in names for module in modules(name))]
     while waiting:
         if (module := waiting.pop()).file_name in code.files:
             continue
-        loaded, on_disk = _as_loaded(module, method if module == script else _spec(module))
+        loaded, on_disk = _as_loaded(module, scripts.get(module) or _spec(module))
         code.files[module.file_name], code.paths[module.file_name] = loaded.digest, module.path
         if loaded != on_disk:
             code.outdated.append(module.file_name)
@@ -88,7 +106,8 @@ def code_of(setting: str, name: str) -> Code:
 
 def _spec(module: Module) -> object:
     """Importing or reloading a module gives it a new one."""
-    return getattr(sys.modules.get(module.name), "__spec__", None)
+    loaded = sys.modules.get(module.name)
+    return loaded.__spec__ if loaded else None
 
 
 def _as_loaded(module: Module, marker: object) -> tuple[_Source, _Source]:

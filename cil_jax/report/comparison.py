@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cil_jax.core import storage
-from cil_jax.core.catalogue import load_setting, unknown
-from cil_jax.core.errors import InputError
+from cil_jax.core.catalogue import load_setting
+from cil_jax.core.errors import InputError, unknown
 from cil_jax.core.storage import write_text
 from cil_jax.report import differences, formats, page, published, statistics, terminal
 from cil_jax.report.collecting import Row, collect

@@ -11,8 +11,9 @@ from jaxtyping import Bool, Int
 from matplotlib.figure import Figure
 
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import PyTree
 from cil_jax.engine import manifest
-from cil_jax.engine.interfaces import Benchmark
+from cil_jax.engine.benchmark import Benchmark
 from cil_jax.engine.scoring import encode
 from cil_jax.models.model import Model
 from cil_jax.parts.geometry import normalise
@@ -34,7 +35,7 @@ def figures(run: Run) -> list[tuple[str, str, Figure]]:
     if model.kept is not None or difference:
         raise InputError(f"the model or the data of {run.folder} has changed since the run")
     made_by = run.code[-1]["files"]
-    if edited := history.edited_files(made_by, sources.code_of(run.config.setting, run.config.method)):
+    if edited := history.edited_files(made_by, sources.code_of(run.config)):
         raise InputError(f"the code that made {run.folder} has changed: {history.listing(edited)}")
     names = [text(name)[:40] for name in model.classes]
     rows, finest = _sample(benchmark, len(names))
@@ -43,12 +44,12 @@ def figures(run: Run) -> list[tuple[str, str, Figure]]:
     found = [
         (
             "t-sne",
-            "t-SNE of the features" + ", with stars for prototypes" * hasattr(model.method, "spaces"),
+            "t-SNE of the features" + ", with stars for prototypes" * bool(model.method.spaces),
             _embedding(model, features, finest, names),
         ),
         ("confusion", "Labels predicted for each true label", _confusion(truth[:, : len(names)], predicted, names)),
     ]
-    if getattr(model.state, "parents", None) is not None:
+    if model.state.parents is not None:
         true = {name: parent for record in run.stages for name, parent in record.get("true_parents", {}).items()}
         parents = np.asarray(model.state.parents)[: len(names)].tolist()
         inferred = [model.classes[parent] if parent >= 0 else None for parent in parents]
@@ -78,8 +79,10 @@ def _embedding(model: Model, features: np.ndarray, finest: np.ndarray, names: Se
     order = list(dict.fromkeys(finest.tolist()))
     chosen = list(dict.fromkeys(order[:_FIRST_CLASSES] + order[-_LAST_CLASSES:]))
     labels, features = finest[kept := np.isin(finest, chosen)], features[kept]
-    spaces: Any = getattr(model.method, "spaces", lambda state, features: {"Features": (features, None)})
-    views = spaces(model.state, features)
+    spaces = model.method.spaces
+    views: Mapping[str, tuple[PyTree, PyTree]] = (
+        spaces(model.state, jnp.asarray(features)) if spaces else {"Features": (features, None)}
+    )
     figure = Figure((max(5.6, 3.6 * len(views)), 4.4), layout="constrained")
     for place, (title, (points, prototypes)) in enumerate(views.items(), 1):
         both = points if prototypes is None else np.concatenate([points, np.asarray(prototypes)[chosen]])

@@ -11,6 +11,7 @@ from cil_jax.core.layout import Layout
 from cil_jax.core.sweep import load_sweep, members
 from cil_jax.engine.workdir import identity
 from cil_jax.report.collecting import Row
+from cil_jax.report.stored_run import Run
 
 
 def matching(rows: Sequence[Row], layouts: Sequence[Layout]) -> dict[str, float]:
@@ -24,8 +25,13 @@ def matching(rows: Sequence[Row], layouts: Sequence[Layout]) -> dict[str, float]
         for row, layout in zip(rows, layouts, strict=True)
         if any(row.stage == max(curve) for curve in layout.published.values())
         for recipe, score in recipes
-        if all(_recipe(run.config) == recipe for run in row.runs.values())
+        if all(_follows(run, recipe) for run in row.runs.values())
     }
+
+
+def _follows(run: Run, recipe: dict[str, Any]) -> bool:
+    own = _recipe(run.config)
+    return all(own.get(key) == recipe.get(key) for key in (own.keys() | recipe.keys()).difference(run.unread))
 
 
 def _recipe(config: ConfigDict) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cil_jax.core import checksums
-from cil_jax.core.config import flatten
+from cil_jax.core.config import load_config
 from cil_jax.core.errors import InputError
+from cil_jax.core.options import flatten
 from cil_jax.data.files import read_json
 from cil_jax.engine import manifest, migrations, workdir
 from cil_jax.provenance.history import History
@@ -39,7 +40,7 @@ class Run:
         results = read_json(path := folder / "results.json")
         if not (stages := results.get("stages")) or not isinstance(stages, list):
             raise InputError(f"{path} has no stages; running the same command again rewrites it")
-        config, code = workdir.stored_config(folder), migrations.code_history(results)
+        config, code = load_config(workdir.stored_config(folder)), migrations.code_history(results)
         return cls(folder, config, stages, code, manifest.read(folder), repeated)
 
     @cached_property
@@ -47,10 +48,15 @@ class Run:
         """The config, by dotted key."""
         return flatten(self.config.to_dict())
 
+    @property
+    def unread(self) -> list[str]:
+        """The keys that had no effect on it. Format 3 did not record them."""
+        return self.manifest.get("unread", [])
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The values that it shares with the runs that repeat it."""
-        identity = workdir.identity(self.config)
+        identity = workdir.identity(self.config, self.unread)
         return {key: value for key, value in identity.items() if key not in (*_REPEATED, *self.repeated)}
 
     @cached_property
@@ -61,7 +67,7 @@ class Run:
     @cached_property
     def selection(self) -> str:
         """The values that choose from the data. Runs that agree on them have one split, unless their files differ."""
-        identity = workdir.identity(self.config)
+        identity = workdir.identity(self.config, self.unread)
         return checksums.of_json({key: value for key, value in identity.items() if key.startswith("data.")})
 
     @cached_property

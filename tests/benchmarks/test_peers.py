@@ -8,10 +8,11 @@ from benchmarks import workload
 from cecplus_jax import krrm
 from cecplus_jax.episodes import Episode
 from cecplus_jax.pirl import PirlLoss
+from cil_jax.core.options import Reader
 from cil_jax.networks.encoder import Encoder
 from cil_jax.parts.losses import Columns
 from cil_jax.parts.memory import herd
-from cil_jax.parts.network import Outputs
+from tests import tiny
 from uahr_jax import hda
 from uahr_jax.uahr import total_loss
 
@@ -26,7 +27,7 @@ def noise(*shape):
 @pytest.mark.parametrize("task", ["pretrain_32", "pretrain_224", "uahr_step"])
 def test_the_networks_have_the_same_parameters(task):
     config = workload.WORKLOADS["cpu"].config(task)
-    ours = jax.eval_shape(Encoder.from_config(config).init, jax.random.key(0))["params"]
+    ours = jax.eval_shape(Encoder.from_options(Reader(config)).init, jax.random.key(0))["params"]
     theirs = networks.ResNet(config.model).parameters()
     assert sorted(leaf.size for leaf in jax.tree.leaves(ours)) == sorted(tensor.numel() for tensor in theirs)
 
@@ -44,7 +45,7 @@ def test_the_pirl_loss_is_ours():
         "knowledge": prototypes,
     }
     episode = Episode(classes, features[:, :, :2], features[:, :, 2:])
-    ours, _ = jax.jit(PirlLoss("layernorm"))(params, None, episode, hyper | {"prototypes": prototypes})
+    ours, _ = PirlLoss(top_k=3)(params, episode, prototypes, prototypes)
     theirs = losses.pirl_loss(module, *map(torch.tensor, (features, classes, prototypes)), hyper | {"shots": 2})
     assert theirs.item() == pytest.approx(float(ours), rel=1e-4)
 
@@ -60,8 +61,8 @@ def test_the_uahr_loss_and_herding_are_ours():
         losses.aligned(*map(torch.tensor, (taught, features, members, earlier)), 0.1), aligned, 1e-5
     )
 
-    hyper = {"columns": Columns(arrival, 2), "sigma": 1.0, "temperature": 2.5, "gre": 1.0}
-    ours, _ = jax.jit(total_loss, static_argnums=3)(Outputs(features, logits, None, aligned), labels, hyper, "released")
+    outputs = tiny.outputs(logits, labels, Columns(arrival, 2), features, teacher_targets=aligned, temperature=2.5)
+    ours, _ = total_loss(outputs, sigma=1.0)
     targets = np.where(earlier.any(0), aligned, np.eye(8, dtype=np.float32)[labels])
     theirs = losses.uahr_loss(*map(torch.tensor, (logits / 2.5, features, targets, members, arrival >= 0)), 1.0)
     assert theirs.item() == pytest.approx(float(ours), rel=1e-4)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -7,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
-from cecplus_jax.baselines import cec, fact, sppr
+from cecplus_jax.methods import cec, fact, sppr
 from cil_jax.engine import loop, programs
+from cil_jax.parts.prototypes import prototypes_of
+from cil_jax.parts.training import with_factors
 from tests import tiny
 from tests.tiny import unit
 
@@ -40,7 +43,7 @@ def test_finetuning_moves_the_encoder_on_the_new_images_alone_and_keeps_its_stat
     assert sorted(second.stage.train.labels) == list(np.repeat(range(60, 65), 5))
     after = one_step(second.jobs["train"])
     assert distance(after.params["encoder"], first.state.encoder["params"]) > 0
-    assert distance(after.stats["encoder"], first.state.encoder["batch_stats"]) == 0
+    assert distance(after.stats["encoder"]["batch_stats"], first.state.encoder["batch_stats"]) == 0
 
 
 def test_icarl_predicts_by_the_mean_of_each_classs_exemplars():
@@ -60,8 +63,8 @@ def test_eeil_ends_on_equally_many_of_every_class_at_a_lower_rate_with_all_class
     labels = np.asarray(balance.feed.labels)[: balance.feed.count]
     assert np.bincount(second.stage.train.labels.clip(0))[[1, 60]].tolist() == [7, 5]
     assert sorted(labels) == list(np.repeat(range(65), 5))
-    assert balance.hyper["sgd"]["learning_rate"] == pytest.approx(train.hyper["sgd"]["learning_rate"] / 10)
-    assert (train.hyper["columns"].old.sum(), balance.hyper["columns"].old.sum()) == (60, 65)
+    assert balance.hyper.optimiser.rates == pytest.approx({"learning_rate": 0.003 / 10})
+    assert (train.hyper.loss.columns.old.sum(), balance.hyper.loss.columns.old.sum()) == (60, 65)
     best = second.stage.train.images[np.isin(second.stage.train.rows, first.state.memory.rows[0, :5]).nonzero()]
     np.testing.assert_array_equal(balance.feed.images[:5], best)
 
@@ -71,9 +74,9 @@ def test_ncm_starts_with_its_teachers_features_and_leaves_old_columns_alone():
     before, after = first.state.head["kernel"][0], second.state.head["kernel"][0]
     np.testing.assert_array_equal(after[:, :60], before[:, :60])
     job = second.jobs["train"]
-    _, (_, terms) = jax.jit(job.step.loss)(job.carry.params, job.carry.stats, tiny.first_batch(job), job.hyper)
+    _, (_, terms) = tiny.loss_of(job, tiny.first_batch(job))
     assert terms["drift"] == pytest.approx(0, abs=1e-5) and terms["ranking"] > 0
-    assert job.hyper["feature_weight"] == pytest.approx(5 * 12**0.5)
+    assert job.hyper.optimiser.factors == pytest.approx({"encoder": 1 / (5 * 12**0.5)})
 
 
 def test_ncm_keeps_to_its_teachers_features_however_heavy_their_loss():
@@ -90,7 +93,7 @@ def test_ncm_keeps_to_its_teachers_features_however_heavy_their_loss():
 
 def test_teen_moves_new_prototypes_towards_similar_base_ones():
     method, (_, second) = rehearsed("teen", teen__share=0.4)
-    base, new = np.split(unit(second.state.prototypes[:65]), [60])
+    base, new = np.split(unit(prototypes_of(second.state)[:65]), [60])
     moved = unit(0.6 * new + 0.4 * unit(softmax(16 * new @ base.T, 1) @ base))
     expected = 16 * unit(FEATURES) @ np.concatenate([base, moved]).T
     np.testing.assert_allclose(method.scores(second.state, FEATURES)[:, :65], expected, atol=1e-3)
@@ -113,11 +116,10 @@ def test_cec_classifies_queries_among_upright_and_rotated_classes_and_tunes_the_
     features = np.asarray(jax.jit(method.encoder.features)(first.state.encoder, images)).reshape(8, 3, -1)
     features = unit(features - features.mean(2, keepdims=True))  # The untrained module is a LayerNorm.
     logits = 16 * features[:, 1:].reshape(16, -1) @ features[:, 0].T
-    loss, _ = jax.jit(job.step.loss)(job.carry.params, job.carry.stats, batch, job.hyper)
+    loss, _ = tiny.loss_of(job, batch)
     assert loss == pytest.approx(-log_softmax(logits, 1)[range(16), np.repeat(range(8), 2)].mean(), rel=1e-3)
 
-    level = job.hyper | {"sgd": job.hyper["sgd"] | {"factors": {"encoder": np.float32(1)}}}
-    fast, slow = (one_step(replace(job, hyper=hyper)).params for hyper in (job.hyper, level))
+    fast, slow = one_step(job).params, one_step(with_factors(job, encoder=1)).params
     start = job.carry.params["encoder"]
     assert distance(fast["encoder"], start) == pytest.approx(10 * distance(slow["encoder"], start), rel=0.02)
     assert distance(fast["module"], slow["module"]) == 0
@@ -127,7 +129,7 @@ def test_sppr_scores_refined_prototypes_with_a_network_on_concatenated_pairs():
     method, (_, second) = rehearsed("sppr")
     params = jax.device_get(second.state.module["params"])
     old, (query, key, value, output), layers = params["prototypes"], params["maps"], params["relation"]
-    prototypes = np.concatenate([old, second.state.prototypes[60:65]])
+    prototypes = np.concatenate([old, prototypes_of(second.state)[60:65]])
     known = np.concatenate([prototypes, old])
     refined = prototypes + softmax(prototypes @ query @ (known @ key).T / 8, 1) @ known @ value @ output
     pairs = np.concatenate(np.broadcast_arrays(unit(FEATURES)[:, None], unit(refined)), 2)
@@ -142,7 +144,7 @@ def test_sppr_gives_each_episode_its_own_pseudo_new_classes(monkeypatch):
     monkeypatch.setattr(sppr, "refined", lambda maps, *rest: handed.append(rest[:2]) or rest[0])
 
     def episodes(batch):
-        job.step.loss(job.carry.params, job.carry.stats, batch, job.hyper)
+        job.hyper.loss(job.carry.params, job.carry.stats, batch)
         return handed
 
     batch, learnt, chosen = tiny.first_batch(job), job.carry.params["prototypes"], set()
@@ -152,6 +154,15 @@ def test_sppr_gives_each_episode_its_own_pseudo_new_classes(monkeypatch):
         assert list(np.flatnonzero(~old.any(1))) == list(new)
         chosen.add(tuple(new))
     assert len(chosen) > 1
+
+
+def test_sppr_trains_without_momentum_and_normalises_each_episode_alone():
+    job = rehearsed("sppr", 1, sppr__shots=2)[1][0].jobs["pretrain"]
+    assert (job.hyper.optimiser.schedule.kind, job.hyper.optimiser.factory.traced["momentum"]) == ("cosine", 0)
+    stats = jax.tree.map(lambda leaf: leaf + 1000, job.carry.stats["relation"])
+    job = replace(job, carry=replace(job.carry, stats=job.carry.stats | {"relation": stats}))
+    _, (moved, _) = tiny.loss_of(job, tiny.first_batch(job))
+    np.testing.assert_allclose(moved["relation"]["BatchNorm_0"]["mean"], 1000 * 0.9**3, rtol=1e-3)
 
 
 @given(SEEDS)
@@ -174,13 +185,15 @@ def test_fact_mixes_maps_inside_the_encoder_and_predicts_through_virtual_prototy
     method, (_, second) = rehearsed("fact", fact__virtual=50)
     state, images = second.state, np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
     mixing = jax.jit(
-        lambda share: method.encoder.network.apply(state.encoder, images, mix=(share, np.array([1, 2, 0])))
+        lambda share: method.encoder.network.apply(
+            state.encoder, images, before_group=partial(fact.with_mixes, share=share, partners=np.array([1, 2, 0]))
+        )
     )
     own, partners, halfway = (np.asarray(mixing(share)) for share in (1.0, 0.0, 0.5))
     np.testing.assert_allclose([own[3:], partners[3:]], [own[:3], own[[1, 2, 0]]], atol=1e-5)
     assert np.abs(halfway[3:] - (own[3:] + partners[3:]) / 2).max() > 1e-4
 
-    prototypes, virtual = unit(state.prototypes[:65]), unit(state.module)
+    prototypes, virtual = unit(prototypes_of(state)[:65]), unit(state.module)
     through = unit(FEATURES) @ virtual.T
     np.put_along_axis(through, through.argsort(1)[:, :10], 0, 1)
     expected = 0.9 * softmax(16 * unit(FEATURES) @ prototypes.T, 1) + 0.1 * softmax(through @ virtual @ prototypes.T, 1)

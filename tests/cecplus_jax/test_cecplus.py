@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cecplus_jax.baselines.prototypes import Prototypes
-from cecplus_jax.cecplus import CecPlus
 from cecplus_jax.episodes import EpisodeFeed, cache_features
 from cecplus_jax.sessions import Sessions
 from cil_jax.data.orders import class_members
 from cil_jax.engine import loop
+from cil_jax.engine.building import build_method
 from cil_jax.engine.programs import programs
 from cil_jax.engine.scoring import Scoring
+from cil_jax.parts.prototypes import prototypes_of
 from tests import tiny
 
 KEY = jax.random.key(0)
@@ -31,10 +31,10 @@ def drive(jobs, names=None):
         result = loop.complete(replace(job, steps=10) if job.name == "pretrain" else job, KEY)
 
 
-def build(method_class, **changes):
-    config = tiny.config("cecplus/demo", model__precision="float32", **changes)  # These tests compare to 1e-4.
+def build(name, **changes):
+    config = tiny.config(f"cecplus/demo:{name}", model__precision="float32", **changes)  # These tests compare to 1e-4.
     sessions = Sessions(config)
-    method = method_class(config, sessions.spec)
+    method = build_method(config, sessions.spec)
     return sessions, method, method.init(KEY)
 
 
@@ -45,7 +45,7 @@ def encode_afresh(encoder, variables, images, turns=0):
 
 @pytest.mark.parametrize("views", [0, 2])
 def test_cached_episodes_match_encoding_their_images_afresh(views):
-    sessions, method, state = build(CecPlus, augment__crop="none")
+    sessions, method, state = build("cecplus", augment__crop="none")
     samples = sessions.stage(0).train
     images, labels = np.asarray(samples.images), np.asarray(samples.labels)
     plain = loop.complete(method.encoder.job("plain", state.encoder, samples), KEY)
@@ -60,7 +60,7 @@ def test_cached_episodes_match_encoding_their_images_afresh(views):
 
 
 def test_an_augmented_view_matches_augmenting_and_encoding_afresh():
-    sessions, method, state = build(CecPlus)
+    sessions, method, state = build("cecplus")
     job = method.encoder.job("view", state.encoder, sessions.stage(0).train, augment=True, turns=1)
     first_batch_key = jax.random.fold_in(programs(job).plan(job.feed, KEY, 0)[1], 0)
     augmented = method.encoder.transform(first_batch_key, job.feed.images[:64])
@@ -81,9 +81,9 @@ def test_an_episode_has_distinct_classes_and_images_even_in_uneven_classes(seed)
 
 
 def test_prototypes_score_by_the_cosine_to_each_class_mean():
-    sessions, method, state = build(Prototypes)
+    sessions, method, state = build("prototypes")
     scoring, rows = Scoring(method, sessions.images), np.arange(0, 400, 7)
-    scoring(rows, state)  # Features of the untrained encoder must not be served later.
+    scoring.scorers(state)[0](rows)  # Features of the untrained encoder must not be served later.
     stages = [sessions.stage(0), sessions.stage(1)]
     for stage in stages:
         state = drive(method.learn(state, stage, KEY))
@@ -92,7 +92,7 @@ def test_prototypes_score_by_the_cosine_to_each_class_mean():
     means = np.stack([features[labels == label].mean(0) for label in range(65)])
     tests = encode_afresh(method.encoder, state.encoder, sessions.images[rows])
     expected = 16 * tests @ means.T / np.outer(np.linalg.norm(tests, axis=1), np.linalg.norm(means, axis=1))
-    scores = scoring(rows, state)
+    scores = scoring.scorers(state)[0](rows)
     np.testing.assert_allclose(scores[:, :65], expected, atol=1e-3)
     assert np.isneginf(scores[:, 65:]).all()
 
@@ -101,7 +101,7 @@ def test_prototypes_score_by_the_cosine_to_each_class_mean():
     ("knowledge", "form"), [("prototypes", "layernorm"), ("trainable", "paper"), ("features", "layernorm")]
 )
 def test_each_form_of_knowledge_trains_and_later_sessions_train_nothing(knowledge, form):
-    sessions, method, start = build(CecPlus, krrm__knowledge=knowledge, krrm__form=form)
+    sessions, method, start = build("cecplus", krrm__knowledge=knowledge, krrm__form=form)
     state = drive(method.learn(start, sessions.stage(0), KEY))
     assert not np.allclose(state.module["output"], start.module["output"])
     known = np.asarray(state.module["knowledge"])
@@ -111,7 +111,7 @@ def test_each_form_of_knowledge_trains_and_later_sessions_train_nothing(knowledg
         assert distances.min(1).max() < 1e-4
         np.testing.assert_array_equal(np.asarray(samples.labels)[distances.argmin(1)], np.arange(60).repeat(5))
     else:
-        assert np.array_equal(known, state.prototypes[:60]) == (knowledge == "prototypes")
+        assert np.array_equal(known, prototypes_of(state)[:60]) == (knowledge == "prototypes")
 
     later = drive(method.learn(state, sessions.stage(1), KEY), names := [])
     assert names == ["features"]

@@ -6,16 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cecplus_jax import attention, calibration, krrm, metrics
+import cecplus_jax
+from cecplus_jax import KRRM, attention, krrm, metrics
 from cecplus_jax.episodes import Episode
 from cecplus_jax.pirl import PirlLoss, hard_concepts
+from cil_jax.parts import calibration
 
 pytestmark = pytest.mark.device
 
 WIDTH, BASE, WAYS, SHOTS, QUERIES = 8, 9, 4, 2, 3
 SEEDS = st.integers(0, 10_000)
 refine = jax.jit(krrm.refine, static_argnums=3)
-pirl_loss = jax.jit(lambda form, *args: PirlLoss(form)(*args), static_argnums=0)
+pirl_loss = jax.jit(PirlLoss.__call__)
 
 
 def random_params(rng, form):
@@ -59,7 +61,7 @@ def test_krrm_is_equations_3_to_5(form, seed):
     rng = np.random.default_rng(seed)
     params, vectors, knowledge = random_params(rng, form), rng.normal(size=(5, WIDTH)), rng.normal(size=(7, WIDTH))
     expected = [paper_refine(params, vector, knowledge, form) for vector in vectors]
-    np.testing.assert_allclose(refine(params, vectors, knowledge, form), expected, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(KRRM(form).apply)({"params": params}, vectors, knowledge), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("form", krrm.FORMS)
@@ -79,9 +81,8 @@ def test_the_pirl_loss_is_algorithm_1(form, seed, top_k):
     pseudo_base = [prototypes[label] for label in range(BASE) if label not in classes]
     whole = task([*pseudo_base, *pseudo_new], BASE - WAYS, query[0])
 
-    hyper = {"prototypes": prototypes, "knowledge": knowledge, "scale": 16.0, "top_k": top_k, "rotation": True}
-    hyper |= {"local_weight": 0.5, "global_weight": 1.5}
-    loss, (_, parts) = pirl_loss(form, params, None, Episode(classes, support, query), hyper)
+    numbers = PirlLoss(form, top_k=top_k, local_weight=0.5, global_weight=1.5)
+    loss, parts = pirl_loss(numbers, params, Episode(classes, support, query), prototypes, knowledge)
     np.testing.assert_allclose([parts["local"], parts["global"], loss], [local, whole, 0.5 * local + 1.5 * whole], 1e-4)
 
 
@@ -131,9 +132,8 @@ def test_an_episode_without_rotation_is_a_plain_one():
     rng = np.random.default_rng(0)
     params, knowledge = random_params(rng, "layernorm"), rng.normal(size=(BASE, WIDTH))
     support, query = rng.normal(size=(2, WAYS, SHOTS, WIDTH)), rng.normal(size=(2, WAYS, QUERIES, WIDTH))
-    hyper = {"prototypes": knowledge, "knowledge": knowledge, "scale": 16.0, "top_k": 99, "rotation": False}
     episode = Episode(np.arange(WAYS), support, query)
-    loss, _ = pirl_loss("layernorm", params, None, episode, hyper | {"local_weight": 1.0, "global_weight": 0.0})
+    loss = cecplus_jax.pirl_loss({"params": params}, episode, knowledge, top_k=99, rotation=False, global_weight=0.0)
     expected = paper_task_loss(params, knowledge, "layernorm", support[0].mean(1), dict(enumerate(query[0])), 99)
     assert loss == pytest.approx(expected, rel=1e-4)
 

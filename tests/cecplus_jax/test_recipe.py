@@ -3,6 +3,7 @@ import numpy as np
 
 import cil_jax
 from cecplus_jax.sessions import Sessions
+from cil_jax.core.options import Reader
 from cil_jax.data import glyphs
 from cil_jax.networks.encoder import Encoder
 from tests import tiny
@@ -19,7 +20,9 @@ def test_held_out_sessions_use_only_training_images_of_base_classes():
 
 
 def test_mirrored_features_are_the_mean_over_an_image_and_its_mirror():
-    plain, mirrored = (Encoder.from_config(tiny.config("cecplus/demo", model__mirror=on)) for on in (False, True))
+    plain, mirrored = (
+        Encoder.from_options(Reader(tiny.config("cecplus/demo", model__mirror=on))) for on in (False, True)
+    )
     variables, images = plain.init(jax.random.key(0)), np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
     expected = (
         jax.jit(plain.features)(variables, np.concatenate([images, images[:, :, ::-1]])).reshape(2, 3, -1).mean(0)
@@ -38,10 +41,10 @@ def test_the_recipes_pieces_run_together_and_a_bonus_favours_new_classes(tmp_pat
 
 
 def test_all_groups_are_the_means_of_each_groups_upper_and_lower_half():
-    encoder = Encoder.from_config(tiny.config("cecplus/demo", model__precision="float32"))
+    encoder = Encoder.from_options(Reader(tiny.config("cecplus/demo", model__precision="float32")))
     variables, images = encoder.init(jax.random.key(0)), np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
     _, maps, _ = jax.jit(encoder.with_maps, static_argnums=2)(variables, images, False)
     halves = [half.clip(0).mean((1, 2)) for group in maps for half in np.split(group, 2, 1)]
     features = jax.jit((longer := encoder.with_all_groups()).features)(variables, images)
     np.testing.assert_allclose(features, np.concatenate(halves, 1), atol=1e-5)
-    assert features.shape[1] == longer.network.width
+    assert features.shape[1] == longer.width

@@ -2,7 +2,7 @@ import pytest
 
 import cil_jax
 from cil_jax.cli.main import main
-from cil_jax.core.config import flatten
+from cil_jax.core.options import flatten
 from tests import tiny
 
 
@@ -34,9 +34,9 @@ def test_a_config_file_is_read_with_its_method(tmp_path):
 
 
 @pytest.mark.parametrize("name", cil_jax.catalogue()["configs"])
-def test_every_key_is_documented(name, request):
-    manual = (request.config.rootpath / "docs" / "configs.md").read_text()
-    assert [key for key in flatten(cil_jax.load_config(name).to_dict()) if f"`{key}`" not in manual] == []
+def test_every_key_is_in_the_reference(name, request):
+    reference = (request.config.rootpath / "docs" / "config-reference.md").read_text()
+    assert [key for key in flatten(cil_jax.load_config(name).to_dict()) if f"`{key}`" not in reference] == []
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_every_key_is_documented(name, request):
         ("cecplus/demo", "--config.train.epochs=1000000000", "train.epochs must be at most 10000"),
         ("cecplus/demo", "--config.pirl.episodes=99999999999", "pirl.episodes must be at most"),
         ("cecplus/demo", "--config.data.dir=images", "draws its own glyphs"),
-        ("cecplus/demo:uahr", "--config.setting=uahr", "has no data.order"),
+        ("cecplus/demo:uahr", "--config.setting=uahr", "this config's setting is cecplus"),
         ("cecplus/demo", "--config.seed", "needs a value"),
         ("cecplus/demo", "--config.stages=0", "stages must be"),
         ("cecplus/demo", "--epochs=3", "unrecognized arguments"),
@@ -76,8 +76,9 @@ def test_bad_input_exits_2_with_one_line_and_no_workdir(name, flag, cause, tmp_p
 def test_missing_files_and_mistyped_config_files_are_named(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "typo.py").write_text(
-        "from cil_jax.configs.cecplus import demo\n"
-        "def get_config():\n    config = demo.get_config()\n    config.train.epoch = 1\n    return config\n"
+        "import cil_jax\n"
+        "def get_config():\n    config = cil_jax.load_config('cecplus/demo')\n"
+        "    config.train.epoch = 1\n    return config\n"
     )
     assert "epoch" in tiny.refusal(capsys, ["run", "typo.py"])
     assert "did you mean 'cecplus/demo'" in tiny.refusal(capsys, ["run", "cecplus/dem"])

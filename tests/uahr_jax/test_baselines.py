@@ -10,11 +10,11 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 from cil_jax.data import glyphs
+from cil_jax.parts import at_random, term
 from cil_jax.parts.losses import Columns
-from cil_jax.parts.network import Outputs
 from tests import tiny
 from tests.tiny import unit
-from uahr_jax.baselines import agem, hcv, podnet
+from uahr_jax.methods import agem, hcv, podnet
 from uahr_jax.phases import Phases
 
 SEEDS = st.integers(0, 2**31)
@@ -41,9 +41,9 @@ def nudged(job):
 def test_finetuning_sees_only_the_phase_and_has_no_teacher():
     _, phases = rehearsed("finetune")
     assert [pairs(phase.stage.train) for phase in phases] == own_pairs(3)
-    assert [(phase.jobs["train"].hyper["teacher"], phase.jobs["train"].hyper["temperature"]) for phase in phases] == [
-        (None, 1)
-    ] * 3
+    assert [
+        (phase.jobs["train"].hyper.loss.teacher, phase.jobs["train"].hyper.loss.temperature) for phase in phases
+    ] == [(None, 1)] * 3
 
 
 def test_er_replays_exemplars_of_every_old_class_that_are_drawn_uniformly():
@@ -53,7 +53,7 @@ def test_er_replays_exemplars_of_every_old_class_that_are_drawn_uniformly():
     assert sorted(label for _, label in replayed) == list(np.repeat(range(SEEN), 2))
 
     memory, samples = phases[0].state.memory, phases[1].stage.train
-    drawn = [memory.drawn(jax.random.key(seed), samples, [OLD]).rows[OLD] for seed in range(300)]
+    drawn = [memory.chosen(at_random, None, samples, [OLD], jax.random.key(seed)).rows[OLD] for seed in range(300)]
     rows, counts = np.unique(drawn, return_counts=True)
     assert list(rows) == [row for row, label in second if label == OLD]
     assert counts == pytest.approx([600 / len(rows)] * len(rows), rel=0.45)
@@ -68,7 +68,7 @@ def test_er_infinite_has_every_earlier_image_under_the_label_that_it_came_with()
 @pytest.mark.parametrize("phase", [1, 8])
 def test_joint_has_every_image_once_with_the_labels_that_a_test_image_of_its_class_has(phase):
     benchmark, data = Phases(tiny.config("uahr/demo:joint")), glyphs.generate(20, 4)
-    stage = benchmark.stage(phase, None)
+    stage = benchmark.stage(phase, history="complete")
     native = {image.tobytes(): label for image, label in zip(data.test.images, data.test.labels, strict=True)}
     truth = {native[image.tobytes()]: row for image, row in zip(benchmark.images, benchmark.truth, strict=True)}
     assert [row for row, _ in pairs(stage.train)] == sorted({row for one in own_pairs(phase + 1) for row, _ in one})
@@ -82,7 +82,7 @@ def test_joint_trains_towards_both_labels():
     phase = rehearsed("joint", 2)[1][1]
     job, kernel = phase.jobs["train"], np.zeros_like(phase.state.head["kernel"])
     batch, params = tiny.first_batch(job), job.carry.params | {"head": {"kernel": kernel, "bias": kernel[0]}}
-    gradient, _ = jax.jit(jax.grad(job.step.loss, has_aux=True))(params, job.carry.stats, batch, job.hyper)
+    gradient, _ = jax.grad(lambda params: tiny.loss_of(job, batch, params), has_aux=True)(params)
     shares = phase.stage.implied[batch.labels].mean(0)[:SEEN]
     np.testing.assert_allclose(gradient["head"]["bias"][:SEEN], (0.5 - shares) / SEEN, atol=1e-6)
 
@@ -98,31 +98,34 @@ def test_agem_takes_the_nearest_gradient_that_does_not_oppose_the_memorys(seed):
 
 def test_agem_projects_the_new_columns_gradient_against_the_exemplars_on_old_columns():
     job = rehearsed("agem", 2)[1][1].jobs["train"]
-    batch, loss, (params, stats) = tiny.first_batch(job), job.step.loss, (job.carry.params, job.carry.stats)
+    batch, loss, (params, stats) = tiny.first_batch(job), job.hyper.loss, (job.carry.params, job.carry.stats)
     assert (batch.labels[::2] >= OLD).all() and (batch.labels[1::2] < OLD).all() and len(batch.labels) == 64
     # The same images in both halves, and biases that pull their features in opposite directions.
     batch = batch._replace(images=batch.images[::2].repeat(2, 0))
     column = params["head"]["kernel"][:, :1]
-    params |= {"head": params["head"] | {"kernel": np.where(job.hyper["columns"].old, column, -column)}}
+    params |= {"head": params["head"] | {"kernel": np.where(loss.columns.old, column, -column)}}
 
     @jax.jit
     def plain(images, labels, scored):
-        half, hyper = batch._replace(images=images, labels=labels), job.hyper | {"scored": scored}
-        return ravel_pytree(jax.grad(loss, has_aux=True)(params, stats, half, hyper)[0])[0]
+        half, over_columns = (
+            batch._replace(images=images, labels=labels),
+            replace(loss, terms=[term(agem.cross_entropy_over, scored=scored)]),
+        )
+        return ravel_pytree(jax.grad(over_columns, has_aux=True)(params, stats, half)[0])[0]
 
-    columns = job.hyper["columns"]
+    columns = loss.columns
     own, old = (plain(batch.images[at::2], batch.labels[at::2], on) for at, on in enumerate([columns.new, columns.old]))
-    _, taken = jax.jit(lambda: job.step.differentiate(loss, params, stats, batch, job.hyper))()
+    _, taken = jax.jit(lambda: job.hyper.gradient(loss, params, stats, batch))()
     assert own @ old < 0
     np.testing.assert_allclose(ravel_pytree(taken)[0], own - own @ old / (old @ old) * old, atol=1e-5)
 
 
 def test_icarl_norm_restarts_its_scale_but_not_its_teachers():
     job = rehearsed("icarl_norm", 2, trained=nudged)[1][1].jobs["train"]
-    assert (job.carry.params["head"]["scale"], job.hyper["teacher"]["head"]["scale"]) == (1, 1.25)
+    assert (job.carry.params["head"]["scale"], job.hyper.loss.teacher["head"]["scale"]) == (1, 1.25)
 
 
-def test_lucir_imprints_new_columns_holds_old_ones_and_weights_features_by_their_ratio():
+def test_lucir_imprints_new_columns_and_holds_old_ones():
     experiment, (first, second) = rehearsed("lucir", 2, trained=nudged)
     job, samples = second.jobs["train"], second.stage.train
     features = tiny.encoded(experiment.method, first.state, samples.images)
@@ -131,7 +134,14 @@ def test_lucir_imprints_new_columns_holds_old_ones_and_weights_features_by_their
     expected = unit(means) * np.linalg.norm(old, axis=0).mean()
     np.testing.assert_allclose(job.carry.params["head"]["kernel"][0, :, OLD:SEEN].T, expected, atol=1e-4)
     np.testing.assert_array_equal(second.state.head["kernel"][0, :, :OLD], old)
-    assert job.hyper["feature_weight"] == pytest.approx(5 * (OLD / (SEEN - OLD)) ** 0.5)
+
+
+@pytest.mark.parametrize(("form", "weight"), [("uahr", 2), ("douillard", 2 * (SEEN / (SEEN - OLD)) ** 0.5)])
+def test_podnet_imprints_and_grows_its_weight_only_in_douillards_form(form, weight):
+    _, (first, second) = tiny.rehearse(tiny.config("uahr/demo:podnet", podnet__form=form), 2)
+    job = second.jobs["train"]
+    assert (len(first.state.head["kernel"]), job.hyper.loss.terms[-1].weight) == (2, pytest.approx(weight))
+    assert np.array_equal(job.carry.params["head"]["kernel"], first.state.head["kernel"]) == (form == "uahr")
 
 
 @given(SEEDS)
@@ -166,10 +176,10 @@ def test_podnets_proxies_start_at_the_clusters_of_their_class():
 
 
 def test_hcv_takes_the_old_class_that_is_predicted_for_over_60_percent():
-    columns, head = Columns(np.array([0, 0, 1, 1, -1]), np.int32(1)), {"kernel": np.eye(5), "bias": np.zeros(5)}
+    columns = Columns(np.array([0, 0, 1, 1, -1]), np.int32(1))
     logits = -np.ones((20, 5))
     logits[:7, 0] = logits[:8, 1] = logits[10:16, 0] = logits[:, 2:] = 1
-    assert hcv.voted_parents(head, logits, np.repeat([2, 3], 10), columns, 0.6)[2:4].tolist() == [1, -1]
+    assert hcv.voted_parents(logits, np.repeat([2, 3], 10), columns, 0.6)[2:4].tolist() == [1, -1]
 
 
 def test_hcv_trains_a_child_on_its_class_and_parent_and_others_on_the_teacher():
@@ -177,9 +187,8 @@ def test_hcv_trains_a_child_on_its_class_and_parent_and_others_on_the_teacher():
     lineage[2, 1] = True
 
     def loss(logits):
-        outputs = Outputs(None, logits, None, np.full((3, 4), 0.3))
-        hyper = {"columns": columns, "lineage": lineage, "temperature": 1}
-        return hcv.with_parents(outputs, np.array([2, 3, 0]), hyper, False)[0]
+        outputs = tiny.outputs(logits, np.array([2, 3, 0]), columns, teacher_targets=np.full((3, 4), 0.3))
+        return hcv.with_ancestors(outputs, lineage)[0]
 
     targets = expit(0) - 12 * jax.grad(loss)(np.zeros((3, 4), np.float32))
     np.testing.assert_allclose(targets, [[0, 1, 1, 0], [0.3, 0.3, 0, 1], [0.3, 0.3, 0, 0]], atol=1e-5)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cil_jax.parts.losses import Columns
-from cil_jax.parts.network import Outputs
+from tests import tiny
 from uahr_jax import hda
 from uahr_jax.gre import extension_loss
 from uahr_jax.uahr import FORMS, total_loss
@@ -21,7 +21,7 @@ ARRIVAL = np.array([0, 0, 0, 1, 1, 2, 2, 3, 3, 3, -1, -1])
 OLD, SEEN, NEW = 7, 10, [7, 8, 9]
 PHASES = [np.flatnonzero(phase == ARRIVAL) for phase in range(3)]
 EARLIER = (np.arange(5)[:, None] == ARRIVAL) & (ARRIVAL < 3)
-HYPER = {"columns": Columns(ARRIVAL, np.int32(3)), "sigma": 0.7, "gamma": 10.0, "gre": 1.0, "temperature": 2.5}
+HYPER = {"columns": Columns(ARRIVAL, np.int32(3)), "gre": 1.0}
 SEEDS = st.integers(0, 100_000)
 
 
@@ -63,7 +63,8 @@ def spread(features):
 @jax.jit(static_argnames="form")
 def loss_and_gradients(features, logits, taught, labels, hyper, form):
     def loss(features, logits):
-        return total_loss(Outputs(features, logits, None, taught), labels, hyper, form)[0]
+        outputs = tiny.outputs(logits, labels, hyper["columns"], features, teacher_targets=taught, temperature=2.5)
+        return total_loss(outputs, form=form, sigma=0.7, gre=hyper["gre"])[0]
 
     return jax.value_and_grad(loss, (0, 1))(features, logits)
 

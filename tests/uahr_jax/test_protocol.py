@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import cil_jax
 from cil_jax.data import glyphs
 from cil_jax.data.dataset import Dataset, Split
+from cil_jax.data.sources import DataOptions
+from cil_jax.parts import State
 from cil_jax.parts.memory import Memory
 from tests import tiny
 from uahr_jax import hierarchy, metrics, phases
@@ -29,7 +31,7 @@ def write_files(folder, families=None, loners=(C,), order=(["low"], [A, C], [B])
 
 
 def options(folder, order):
-    return cil_jax.load_config("uahr/cifar100", {"data.splits": folder, "data.order": order}).data
+    return DataOptions(splits=str(folder)), hierarchy.OrderOptions(order=order)
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +45,9 @@ def synthetic(reference_data):
 def test_splits_equal_the_reference_codes(reference_data, synthetic, monkeypatch):
     oracle = json.loads((reference_data / "oracles/iirc_cifar_counts.json").read_text())
     folder = reference_data / "splits/iirc"
-    tree, order = hierarchy.load(options(folder, 0), synthetic)
+    tree, order = hierarchy.load(*options(folder, 0), synthetic)
     splits = Splits(tree, synthetic.class_names, synthetic.train.labels, synthetic.test.labels, 0.1)
-    monkeypatch.setattr(phases, "load_dataset", lambda config: synthetic)
+    monkeypatch.setattr(phases, "load_dataset", lambda *args, **kwargs: synthetic)
     benchmark = Phases(cil_jax.load_config("uahr/cifar100", {"data.splits": folder}))
     assert benchmark.class_names == sorted(
         oracle["per_class"], key=lambda c: oracle["per_class"][c]["index_configuration_0"]
@@ -65,14 +67,14 @@ def test_splits_equal_the_reference_codes(reference_data, synthetic, monkeypatch
         assert hashes == expected["sha256"]
         # One label for every test image scores 1 / 2 on those that have two.
         truth = splits.memberships(benchmark.class_names)[synthetic.test.labels]
-        record = benchmark.evaluate(index, lambda rows, t=truth: np.eye(115)[t[rows].argmax(1)] - 0.5, None)
+        record = benchmark.evaluate(index, lambda rows, t=truth: np.eye(115)[t[rows].argmax(1)] - 0.5, State({}))
         assert record["test_size"] == expected["test_cumulative"]
         assert record["pw_js"] == pytest.approx(100 - 50 * expected["test_cumulative_two_labels"] / record["test_size"])
 
 
 @pytest.mark.parametrize("number", range(10))
 def test_every_preset_order_loads(reference_data, synthetic, number):
-    _, order = hierarchy.load(options(reference_data / "splits/iirc", number), synthetic)
+    _, order = hierarchy.load(*options(reference_data / "splits/iirc", number), synthetic)
     assert list(map(len, order)) == [10] + [5] * 21
 
 

@@ -102,7 +102,7 @@ def test_the_tree_softmax_accepts_a_labels_descendants_and_discounts_class_sizes
     accepts, counts = np.eye(4, dtype=bool) | (np.arange(16).reshape(4, 4) == 1), np.float32([2, 10, 4, 0])
     logits = np.log(np.float32([[1, 2, 3, 99]] * 2))
     expected = -(np.log((2 + 20) / 34) + np.log(20 / 34)) / 2
-    assert tree_softmax_loss(logits, np.array([0, 1]), accepts, counts) == pytest.approx(expected)
+    assert tree_softmax_loss(logits, np.eye(4)[:2], accepts, counts) == pytest.approx(expected)
 
 
 def test_common_uncertainty_names_a_parent_only_where_the_teacher_is_sure():

@@ -10,9 +10,9 @@ import cil_jax
 from cil_jax.cli.main import main
 from cil_jax.data import glyphs
 from cil_jax.engine import programs
+from cil_jax.engine.runner import Experiment
 from tests import tiny
 from uahr_jax.phases import Phases
-from uahr_jax.uahr import Uahr
 
 DEMO = "uahr/demo"
 
@@ -21,13 +21,13 @@ DEMO = "uahr/demo"
 def finished(tmp_path_factory):
     """A whole run, with what the method was handed and the programs compiled while it learned each phase."""
     run = SimpleNamespace(workdir=tmp_path_factory.mktemp("finished") / "run", handed=[], compiled=[[]])
-    learn = Uahr.learn
+    stage_for = Experiment.stage
 
-    def spy(self, state, stage, key):
-        run.method = self
-        run.handed.append((state, stage))
+    def spy(self, index, state):
+        run.method, run.spec = self.method, self.benchmark.spec
+        run.handed.append((state, stage := stage_for(self, index, state)))
         run.compiled.append([])
-        return learn(self, state, stage, key)
+        return stage
 
     def listen(event, seconds, fun_name="", **_):
         if event == "/jax/core/compile/jaxpr_to_mlir_module_duration":
@@ -36,7 +36,7 @@ def finished(tmp_path_factory):
     programs._programs.cache_clear()
     jax.monitoring.register_event_duration_secs_listener(listen)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Uahr, "learn", spy)
+        patch.setattr(Experiment, "stage", spy)
         run.results = cil_jax.run(tiny.config(DEMO), run.workdir)
     jax.monitoring.unregister_event_duration_listener(listen)
     return run
@@ -51,8 +51,8 @@ def test_nothing_is_compiled_after_the_first_incremental_phase(finished):
 
 def test_a_method_sees_only_its_phase_and_its_memory(finished):
     dataset, names = glyphs.generate(20, 4), Phases(tiny.config(DEMO)).class_names
-    assert all(isinstance(value, int) for value in vars(finished.method.spec).values())
-    assert "family_" not in finished.method.config.to_json()
+    assert all(isinstance(value, int) for value in vars(finished.spec).values())
+    assert "family_" not in tiny.config(DEMO).to_json()
     for state, stage in finished.handed:
         assert [field.name for field in fields(stage)] == [
             "index",
@@ -105,6 +105,13 @@ def test_the_plateau_schedule_lowers_the_rate_and_restarts_each_phase(finished):
         assert rates[0] == tiny.config(DEMO).train.learning_rate
 
 
+def test_a_phase_ends_at_its_last_decay(finished, tmp_path):
+    cil_jax.run(tiny.config(DEMO, stages=1, train__max_decays=1), tmp_path)
+    rates = [entry["learning_rate"] for entry in tiny.logged(tmp_path) if entry["job"] == "train"]
+    whole = [e["learning_rate"] for e in tiny.logged(finished.workdir) if (e["stage"], e["job"]) == (0, "train")]
+    assert rates == [rate for rate in whole if rate == whole[0]] != whole
+
+
 def test_a_run_killed_in_a_phase_resumes_with_its_memory_teacher_and_schedule(finished, tmp_path, capsys):
     workdir = tmp_path / "run"
     two_epochs = [e["step"] for e in tiny.logged(finished.workdir) if (e["stage"], e["job"]) == (2, "train")][1]
@@ -125,7 +132,8 @@ def test_uahr_with_both_parts_off_is_icarl_cnn(tmp_path):
     assert "parents" not in json.loads((tmp_path / "0" / "results.json").read_text())["stages"][1]
     # The paper's margins always apply. The released ones wait for a surer teacher than one epoch gives.
     neither, hda, gre = (
-        head(DEMO, uahr__margins="paper", uahr__hda=hda, uahr__gre=gre) for hda, gre in ((0, 0), (1, 0), (0, 1))
+        head(DEMO, uahr__margins="paper", uahr__sigma=1, uahr__hda=hda, uahr__gre=gre)
+        for hda, gre in ((0, 0), (1, 0), (0, 1))
     )
     np.testing.assert_allclose(neither, baseline, atol=1e-5)
     assert not np.allclose(hda, baseline, atol=1e-4)

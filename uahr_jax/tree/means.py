@@ -1,69 +1,48 @@
 """`tree` without exemplars: a frozen encoder's exact class means, and parents found by containment."""
 
-from typing import Any
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from flax import struct
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-from ml_collections import ConfigDict
+from jaxtyping import Array, Int, PRNGKeyArray
 
-from cil_jax.core.config import require_range
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import Jobs
-from cil_jax.engine.interfaces import Spec, Stage
-from cil_jax.networks.encoder import Encoder, Features, Variables
-from cil_jax.parts.geometry import EXACT, class_sums, normalise
+from cil_jax.networks.encoder import Features
+from cil_jax.parts import Method, Setup, Stage, State, class_sums, normalise
+from cil_jax.parts.geometry import EXACT
 from cil_jax.parts.heads import Logits
 from uahr_jax.hda import NO_PARENT
 from uahr_jax.tree.containment import directions, infer_parents
-from uahr_jax.tree.paths import Parents, path_logits
+from uahr_jax.tree.paths import path_logits
 
 
-@struct.dataclass
-class State:
-    """Each class's sum of unit features, its image count, the phase in which it came (or -1), and its parent."""
+def from_means(setup: Setup, threshold: float, scale: float) -> Method:
+    """It trains nothing, and keeps each class's sum of unit features. Every phase revisits every class's parent."""
+    encoder, classes = setup.encoder, setup.spec.classes
+    if not encoder.frozen:
+        raise InputError("tree.threshold needs a frozen encoder, whose class means stay true; set it to None")
 
-    encoder: Variables
-    sums: Float[Array, "classes features"]
-    counts: Float[Array, "classes"]
-    arrival: Int[Array, "classes"]
-    parents: Parents
+    def init(key: PRNGKeyArray) -> State:
+        none, sums = jnp.full(classes, NO_PARENT, jnp.int32), jnp.zeros((classes, encoder.width))
+        return State(encoder.init(key), sums=sums, counts=jnp.zeros(classes), arrival=none, parents=none)
 
+    def learn(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
+        features = yield encoder.job("features", state.encoder, stage.train)
+        return _added(state, features, stage.train.labels, stage.index, threshold)
 
-class MeansTree:
-    """It trains nothing and keeps no exemplars. Every phase revisits every class's parent."""
-
-    def __init__(self, config: ConfigDict, spec: Spec) -> None:
-        if not config.model.frozen:
-            raise InputError("tree.threshold needs a frozen encoder, whose class means stay true; set it to None")
-        require_range(config, "tree.threshold")
-        require_range(config, "tree.scale", low=0.01)
-        self.config, self.spec, self.encoder = config, spec, Encoder.from_config(config)
-
-    def init(self, key: PRNGKeyArray) -> State:
-        """No classes."""
-        classes, width = self.spec.classes, self.encoder.network.width
-        none = jnp.full(classes, NO_PARENT, jnp.int32)
-        return State(self.encoder.init(key), jnp.zeros((classes, width)), jnp.zeros(classes), none, none)
-
-    def learn(self, state: Any, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
-        """Add the phase's features to their classes' sums."""
-        features = yield self.encoder.job("features", state.encoder, stage.train)
-        return _added(state, features, stage.train.labels, stage.index, self.config.tree.threshold)
-
-    def scores(self, state: State, features: Features) -> Logits:
+    def scores(state: State, features: Features) -> Logits:
         """At least 0 for the likeliest class and its ancestors."""
         seen = state.counts > 0
         alike = jnp.matmul(normalise(features), directions(state.sums, state.counts).T, precision=EXACT)
-        own = jax.nn.softmax(self.config.tree.scale * alike, where=seen)
-        return jnp.where(seen, path_logits(own, state.parents), -jnp.inf)
+        return jnp.where(seen, path_logits(jax.nn.softmax(scale * alike, where=seen), state.parents), -jnp.inf)
+
+    return Method(encoder, init, learn, scores)
 
 
 @jax.jit
-def _added(state: Any, features: Features, labels: Int[Array, "n"], phase: int, threshold: float) -> State:
+def _added(state: State, features: Features, labels: Int[Array, "n"], phase: int, threshold: float) -> State:
     sums, counts = class_sums(normalise(features), labels, len(state.counts))
     arrival = jnp.where((counts > 0) & (state.counts == 0), phase, state.arrival)
-    state = state.replace(sums=state.sums + sums, counts=state.counts + counts, arrival=arrival)
-    parents = infer_parents(state.sums, state.counts, arrival, state.parents, phase, threshold)
-    return state.replace(parents=parents)
+    state = replace(state, sums=state.sums + sums, counts=state.counts + counts, arrival=arrival)
+    return replace(state, parents=infer_parents(state.sums, state.counts, arrival, state.parents, phase, threshold))

@@ -5,8 +5,6 @@ exemplars, the parent some of the child's, and a parent loses many to later clas
 phases, because twenty exemplars are noisy evidence under any one encoder.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -62,7 +60,7 @@ class Readout:
 
     @jax.jit
     def updated(
-        self, features: Features, labels: Int[Array, "n"], arrival: Arrival, shrinkage: Any = None
+        self, features: Features, labels: Int[Array, "n"], arrival: Arrival, shrinkage: float | Array | None = None
     ) -> "Readout":
         """After a phase. A class with no images in it keeps its mean. By default few images are whitened less."""
         classes, width = self.means.shape

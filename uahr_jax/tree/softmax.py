@@ -1,54 +1,62 @@
-"""The loss with which `tree` trains an encoder."""
+"""The head and the loss with which `tree` trains an encoder."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from cil_jax.core.job import Metrics
-from cil_jax.data.feeds import Batch
-from cil_jax.networks.encoder import Encoder
-from cil_jax.parts.geometry import cosine
-from cil_jax.parts.heads import Logits
-from cil_jax.parts.losses import Scalar
-from cil_jax.parts.lucir import feature_drift
-from cil_jax.parts.sgd import Hyper
+from cil_jax.core.options import option, options
+from cil_jax.networks.encoder import Features
+from cil_jax.parts import (
+    LinearHead,
+    Outputs,
+    cosine,
+)
+from cil_jax.parts.geometry import EXACT
+from cil_jax.parts.heads import HeadParams, Logits
+from cil_jax.parts.losses import Probabilities, Scalar
 
-_SCALE, _TEMPERATURE = 16, 2
+_SCALE = 16
+
+
+@options("tree")
+class TreeTrainingOptions:
+    """For `tree` on an encoder that is not frozen. The rates under `train` suit a loss on sigmoids."""
+
+    learning_rate: float = option(0.2, "The first phase's, in place of `train.learning_rate`")
+    later_learning_rate: float = option(0.05, "The later phases'. Muon's rate falls by the same factor")
+    weight_decay: float = option(5e-4, "In place of `train.weight_decay`")
+    logit_weight: float = option(0.5, "The weight of distilling the teacher's odds")
+    feature_weight: float = option(2.0, "The weight of distilling its features")
+    all_groups: bool = option(False, "Predict and herd from every group of a ResNet, in two halves")
+
+
+@dataclass(frozen=True)
+class FixedScaleHead(LinearHead):
+    """Cosines to a linear head's weights, at a fixed scale."""
+
+    def __call__(self, params: HeadParams, features: Features) -> Logits:
+        return _SCALE * cosine(features, params["kernel"].T)
 
 
 def tree_softmax_loss(
-    logits: Logits, labels: Int[Array, "n"], accepts: Bool[Array, "classes classes"], counts: Float[Array, "classes"]
+    logits: Logits, targets: Probabilities, accepts: Bool[Array, "classes classes"], counts: Float[Array, "classes"]
 ) -> Scalar:
     """Cross-entropy in which a label is right for every column that its row of `accepts` marks.
 
     Adding the log of each class's `counts` in the training set keeps the many new images from biasing the logits
     (Menon et al., 2021), and leaves out the classes that have none.
     """
-    logits, seen = logits + jnp.log(jnp.maximum(counts, 1)), counts > 0
-    return (jax.nn.logsumexp(logits, 1, where=seen) - jax.nn.logsumexp(logits, 1, where=seen & accepts[labels])).mean()
+    chances = jax.nn.softmax(logits + jnp.log(jnp.maximum(counts, 1)), where=counts > 0)
+    accepted = jnp.matmul(chances, accepts.T.astype(chances.dtype), precision=EXACT)
+    return -(targets * jnp.log(jnp.maximum(accepted, 1e-30))).sum(1, where=counts > 0).mean()
 
 
-@dataclass(frozen=True)
-class TreeLoss:
-    """The tree softmax on a cosine head, plus distillation of the teacher's features and of its old classes' odds."""
-
-    encoder: Encoder
-
-    def __call__(self, params: Any, stats: Any, batch: Batch, hyper: Hyper) -> tuple[Scalar, tuple[Any, Metrics]]:
-        features, encoder_stats = self.encoder.training_features(params["encoder"], stats["encoder"], batch.images)
-        logits = _SCALE * cosine(features, params["head"]["kernel"].T)
-        loss = tree_softmax_loss(logits, batch.labels, hyper["accepts"], hyper["counts"])
-        metrics = {"cross_entropy": loss}
-        if teacher := hyper["teacher"]:
-            before, old = self.encoder.features(teacher["encoder"], batch.images), hyper["columns"].old
-            taught = jax.nn.softmax(_SCALE * cosine(before, teacher["head"]["kernel"].T) / _TEMPERATURE, where=old)
-            odds = (
-                jax.nn.logsumexp(logits / _TEMPERATURE, 1, where=old) - (taught * logits).sum(1) / _TEMPERATURE
-            ).mean()
-            drift = feature_drift(features, before)
-            loss += hyper["logit_weight"] * _TEMPERATURE**2 * odds + hyper["feature_weight"] * drift
-            metrics["drift"] = drift
-        return loss, ({"encoder": encoder_stats}, metrics)
+def tree_softmax(
+    outputs: Outputs, accepts: Bool[Array, "classes classes"], counts: Float[Array, "classes"]
+) -> tuple[Scalar, Metrics]:
+    """`tree_softmax_loss` as a term."""
+    loss = tree_softmax_loss(outputs.logits, outputs.targets, accepts, counts)
+    return loss, {"cross_entropy": loss}

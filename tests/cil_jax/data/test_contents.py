@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import cil_jax
-from cil_jax.data.sources import load_dataset
+from cil_jax.core.options import Reader
+from cil_jax.data.sources import DataOptions, load_dataset
 from tests import photos, small_runs, tiny
 
 
@@ -28,7 +29,7 @@ def imagenet(root, shade=0):
 
 
 def load(name, root):
-    return load_dataset(cil_jax.load_config(name, {"data.dir": root}))
+    return load_dataset(Reader(cil_jax.load_config(name, {"data.dir": root}))(DataOptions))
 
 
 @pytest.mark.parametrize(("name", "write"), [("cecplus/cub200", cub), ("uahr/imagenet_lite", imagenet)])

@@ -13,8 +13,9 @@ from PIL import Image
 import cil_jax
 from cecplus_jax.sessions import Sessions
 from cil_jax import InputError
+from cil_jax.core.options import Reader
 from cil_jax.data.dataset import picture
-from cil_jax.data.sources import load_dataset
+from cil_jax.data.sources import DataOptions, load_dataset
 from tests import photos, weights
 from uahr_jax.phases import Phases
 
@@ -136,8 +137,8 @@ def test_every_few_shot_layout_gives_the_split_files_images(root, name, place, r
 
 
 def test_imagenet_from_tfds_is_imagenet_from_folders(root, prepared):
-    from_folders = load_dataset(config(root, "uahr/imagenet_lite", "imagenet"))
-    from_tfds = load_dataset(config(root, "uahr/imagenet_full", "tfds", **{"data.source": "tfds"}))
+    from_folders = load_dataset(Reader(config(root, "uahr/imagenet_lite", "imagenet"))(DataOptions))
+    from_tfds = load_dataset(Reader(config(root, "uahr/imagenet_full", "tfds", **{"data.source": "tfds"}))(DataOptions))
     assert from_tfds.fingerprint() == from_folders.fingerprint()
     assert marks(from_tfds.train.images) == marks(from_folders.train.images)
     assert [label for label, _ in marks(from_tfds.train.images)] == from_tfds.train.labels.tolist()

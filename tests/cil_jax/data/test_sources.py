@@ -17,7 +17,9 @@ from PIL import Image
 import cil_jax
 from cecplus_jax.sessions import Sessions
 from cil_jax import InputError
+from cil_jax.core.options import Reader
 from cil_jax.data import cifar, glyphs, split_files
+from cil_jax.data.sources import DataOptions
 from uahr_jax import hierarchy
 
 NAMES = [f"class_{label:02}" for label in range(100)]
@@ -167,8 +169,11 @@ def test_the_hierarchy_and_orders_are_downloaded(root, server, monkeypatch):
     ):
         (root / "splits" / file).write_text(text)
         monkeypatch.setitem(split_files.CHECKSUMS, f"iirc/{file}", hashlib.sha256(text.encode()).hexdigest())
-    data = cil_jax.load_config("uahr/cifar100").data
-    assert hierarchy.load(data, cifar.read(root / "b"))[1] == [["pair"], ["class_01"]]
+    read = Reader(cil_jax.load_config("uahr/cifar100"))
+    assert hierarchy.load(read(DataOptions), read(hierarchy.OrderOptions), cifar.read(root / "b"))[1] == [
+        ["pair"],
+        ["class_01"],
+    ]
 
 
 @pytest.mark.parametrize(("content", "cause"), [(b"other bytes", "SHA256"), (None, "404")])

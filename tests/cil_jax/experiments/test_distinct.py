@@ -4,6 +4,7 @@ import cil_jax
 from cil_jax import InputError, Sweep
 from cil_jax.core import sharing
 from cil_jax.core.sweep import load_sweep, members
+from cil_jax.engine.runner import Experiment
 from cil_jax.experiments import distinct
 from tests import small_runs, tiny
 
@@ -43,7 +44,8 @@ def test_a_shipped_sweep_reads_what_it_varies(name):
     base = cil_jax.load_config(sweep.base, {"model.pretrained": None, "model.backbone": "resnet8", "augment.size": 8})
     base.unlock().data.update(data, train_per_class=40)
     with sharing.scope():
-        assert distinct.check(members(load_sweep(sweep, base), {})) is None
+        found = members(load_sweep(sweep, base), dict.fromkeys(sweep.repeats, 0))
+        assert distinct.check(found, [Experiment(member.config).read for member in found]) is None
 
 
 def test_gamma_is_unread_under_the_released_loss(encoder, tmp_path):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cil_jax
+from cil_jax.core.options import Reader
 from cil_jax.devices import cpu, mesh
 from cil_jax.networks import quantisation
 from cil_jax.networks.encoder import Encoder
@@ -27,7 +28,7 @@ def test_an_int8_product_is_within_the_bound_of_its_roundings(seed, offset, scal
 
 def frozen(encoder, precision):
     config = cil_jax.load_config("cecplus/folders", photos.overrides(encoder) | {"model.precision": precision})
-    return Encoder.from_config(config)
+    return Encoder.from_options(Reader(config))
 
 
 @pytest.mark.device
@@ -49,7 +50,7 @@ def test_auto_takes_what_the_cpu_and_xla_are_fast_at(bfloat16, onednn, resnet, t
     monkeypatch.setattr(mesh, "on_cpu", lambda: True)
     monkeypatch.setattr(cpu, "has_bfloat16", lambda: bfloat16)
     monkeypatch.setattr(cpu, "has_onednn", lambda: onednn)
-    assert Encoder.from_config(tiny.config("uahr/demo")).network.dtype.name == resnet
+    assert Encoder.from_options(Reader(tiny.config("uahr/demo"))).network.dtype.name == resnet
     assert frozen(encoder, "auto").network.dtype.name == transformer
 
 

@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 import cil_jax
 from cil_jax import InputError
+from cil_jax.core.options import Reader
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import Encoded
 from cil_jax.networks import embedding, pretrained
@@ -75,7 +76,7 @@ def encoded(monkeypatch, tmp_path):
 
 def embedder(encoder, name="cecplus/folders", **changes):
     config = cil_jax.load_config(name, photos.overrides(encoder) | changes)
-    return Encoder.from_config(config).embedder({})
+    return Encoder.from_options(Reader(config)).embedder({})
 
 
 def test_cached_features_resume_and_serve_both_settings_and_any_file_format(encoder, encoded, tmp_path):

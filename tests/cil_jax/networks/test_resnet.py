@@ -85,7 +85,7 @@ def gradient(network, variables, images):
         ResNet(Architecture((2, 1), (4, 6), stem_width=4), final_relu=False),
         ResNet(Architecture((1, 1), (8, 16), (1, 3, 1), stem_width=4, squeeze=4), "imagenet"),
         ResNet(Architecture((1, 1), (4, 6), (3, 3, 3), stem_width=0, pooled=True)),
-        ResNet(Architecture((1, 1), (4, 6), stem_width=4), settled=True),
+        ResNet(Architecture((1, 1), (4, 6), stem_width=4), stored_statistics=True),
     ],
     ids=["basic", "bottleneck", "leaky", "settled"],
 )

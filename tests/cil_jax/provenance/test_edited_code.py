@@ -17,13 +17,13 @@ from tests.small_runs import results
 
 METHOD = """
 import cil_jax
-from cecplus_jax.baselines.prototypes import Prototypes
+from cecplus_jax import pretrain
+from cil_jax.parts import cosine, on_prototypes
 from signs import SIGN
 
 @cil_jax.register("cecplus", "mine")
-class Mine(Prototypes):
-    def similarity(self, state, features, prototypes):
-        return SIGN * super().similarity(state, features, prototypes)
+def mine(setup):
+    return on_prototypes(setup, pretrain(setup), similarity=lambda _, *vectors: SIGN * cosine(*vectors))
 
 def get_config():
     return cil_jax.load_config("cecplus/folders:mine", OVERRIDES)
@@ -31,7 +31,7 @@ def get_config():
 def get_sweep():
     return cil_jax.Sweep(get_config(), repeats={"seed": [0]})
 """
-PACKAGES = ("cil_jax", "cecplus_jax", "uahr_jax")
+PACKAGES = ("cil_jax", "cecplus_jax", "uahr_jax", "configs")
 
 
 @pytest.fixture
@@ -176,7 +176,7 @@ def test_the_librarys_code_is_refused_in_a_checkout_and_announced_once_installed
     for package in PACKAGES:
         shutil.copytree(Path(cil_jax.__file__).parents[1] / package, library / package)
     cil_jax.run("cecplus/folders", tmp_path / "run", values | {"stages": 1})
-    for file in ("cil_jax/parts/geometry.py", "cil_jax/report/plots.py", "cecplus_jax/baselines/fact.py"):
+    for file in ("cil_jax/parts/geometry.py", "cil_jax/report/plots.py", "cecplus_jax/methods/fact.py"):
         with (library / file).open("a") as source:
             source.write("EDITED = True\n")
     refused = cil(2)

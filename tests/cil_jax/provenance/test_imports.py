@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import cil_jax
 from cil_jax.core import user_files
 from cil_jax.provenance import sources
 
@@ -48,16 +49,16 @@ def test_the_recorded_files_are_those_that_python_loads(tmp_path_factory, edges)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [*sys.path])
         user_files.import_files(root / "root.py")
-        recorded = sources.code_of("cecplus", "listed").paths.values()
+        recorded = sources.code_of(cil_jax.load_config("cecplus/demo:listed")).paths.values()
     own = {str(path) for path in recorded if path.is_relative_to(root)}
     assert own == {path for path in loaded if path.startswith(str(root))} | {str(root / "root.py")}
 
 
 def test_a_shipped_method_records_its_own_files_and_no_other_methods():
-    files = sources.code_of("cecplus", "cecplus").files
+    files = sources.code_of(cil_jax.load_config("cecplus/demo:cecplus")).files
     assert {"cecplus_jax/krrm.py", "cecplus_jax/metrics.py", "cil_jax/engine/loop.py"} <= set(files)
     assert not [name for name in files if name.startswith(("uahr_jax", "jax", "cil_jax/report", "cil_jax/cli"))]
-    assert "cecplus_jax/baselines/fact.py" not in files
+    assert "cecplus_jax/methods/fact.py" not in files
 
 
 def test_an_import_inside_a_late_function_is_found(tmp_path, monkeypatch):
@@ -66,4 +67,4 @@ def test_an_import_inside_a_late_function_is_found(tmp_path, monkeypatch):
     (tmp_path / "root.py").write_text(REGISTER + late)
     (tmp_path / "late.py").write_text("")
     user_files.import_files(tmp_path / "root.py")
-    assert "late.py" in sources.code_of("cecplus", "listed").files
+    assert "late.py" in sources.code_of(cil_jax.load_config("cecplus/demo:listed")).files

@@ -1,1 +1,0 @@
-"""Methods that CEC+ is compared with."""

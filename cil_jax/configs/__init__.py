@@ -1,1 +1,0 @@
-"""Shipped configs: one file for each, in a folder for each setting."""

@@ -1,1 +1,0 @@
-"""Methods that UAHR is compared with."""

@@ -1,0 +1,1 @@
+"""UAHR, the methods that it is compared with, and our own, one in each file."""
