@@ -4,33 +4,28 @@ cil run examples/new_loss.py --config.anchor.weight=0.1
 cil sweep examples/new_loss.py
 """
 
-from typing import Any
-
 import cil_jax
-from cil_jax.parts.geometry import normalise
-from uahr_jax.uahr import Uahr
+from cil_jax.parts import Method, Outputs, Setup, normalise, term
+from uahr_jax.methods.uahr import UahrOptions, uahr
 
 
-def anchor_loss(outputs: Any, labels: Any, weight: Any) -> Any:
-    if outputs.teacher_features is None:  # The first phase has no teacher.
-        return 0.0
-    return weight * (1 - (normalise(outputs.features) * normalise(outputs.teacher_features)).sum(1).mean())
+@cil_jax.options("anchor")
+class AnchorOptions:
+    weight: float = 0.05
+
+
+def anchor(outputs: Outputs) -> object:
+    return 1 - (normalise(outputs.features) * normalise(outputs.teacher_features)).sum(1).mean()
 
 
 @cil_jax.register("uahr", "anchored")
-class Anchored(Uahr):
-    extra_losses = (anchor_loss,)
-
-    def extra_values(self) -> tuple[Any, ...]:
-        return (self.config.anchor.weight,)
+def anchored(options: AnchorOptions, uahr_options: UahrOptions, setup: Setup) -> Method:
+    return uahr(uahr_options, setup, terms=[term(anchor, options.weight)])
 
 
-def get_config() -> Any:
-    config = cil_jax.load_config("uahr/demo:anchored")
-    with config.unlocked():
-        config.update(anchor={"weight": 0.05})
-    return config
+def get_config() -> object:
+    return cil_jax.load_config("uahr/demo:anchored")
 
 
 def get_sweep() -> cil_jax.Sweep:
-    return cil_jax.Sweep(get_config(), grid={"anchor.weight": [0, 0.05]})
+    return cil_jax.Sweep("uahr/demo:anchored", grid={"anchor.weight": [0, 0.05]})

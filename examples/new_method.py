@@ -4,36 +4,40 @@ cil run examples/new_method.py
 cil sweep examples/new_method.py
 """
 
-from typing import Any
-
 import jax.numpy as jnp
-from cecplus_jax.baselines.prototypes import Prototypes
+from jax import Array
 
 import cil_jax
-from cil_jax.parts.geometry import normalise
+from cecplus_jax import pretrain
+from cil_jax.parts import Method, Setup, Stage, State, normalise, on_prototypes
+
+
+@cil_jax.options("")
+class RidgeOptions:
+    ridge: float = 0.1
 
 
 @cil_jax.register("cecplus", "ridge")
-class Ridge(Prototypes):
-    def init(self, key: Any) -> Any:
-        return super().init(key).replace(module={"moments": jnp.zeros((self.encoder.network.width,) * 2)})
+def ridge(options: RidgeOptions, setup: Setup) -> Method:
+    def no_moments(key: Array, width: int) -> Array:
+        return jnp.zeros((width, width))
 
-    def learn(self, state: Any, stage: Any, key: Any) -> Any:
-        state = yield from super().learn(state, stage, key)
-        features = normalise((yield self.encoder.job("moments", state.encoder, stage.train)))
-        weighted = features / state.counts[stage.train.labels, None].clip(1)  # Every class counts the same.
-        return state.replace(module={"moments": state.module["moments"] + weighted.T @ features})
+    def add_moments(state: State, stage: Stage, features: Array) -> Array:
+        weighted = normalise(features) / state.counts[stage.train.labels, None].clip(1)  # Every class counts the same.
+        return state.module + weighted.T @ normalise(features)
 
-    def similarity(self, state: Any, features: Any, prototypes: Any) -> Any:
-        moments = state.module["moments"] + self.config.ridge * jnp.eye(features.shape[1])
+    def similarity(state: State, features: Array, prototypes: Array) -> Array:
+        moments = state.module + options.ridge * jnp.eye(features.shape[1])
         return normalise(features) @ jnp.linalg.solve(moments, normalise(prototypes).T)
 
+    return on_prototypes(
+        setup, pretrain(setup), init_module=no_moments, update_module=add_moments, similarity=similarity
+    )
 
-def get_config() -> Any:
-    config = cil_jax.load_config("cecplus/demo:ridge").unlock()
-    config.ridge = 0.1
-    return config
+
+def get_config() -> object:
+    return cil_jax.load_config("cecplus/demo:ridge")
 
 
 def get_sweep() -> cil_jax.Sweep:
-    return cil_jax.Sweep(get_config(), grid={"ridge": [0.01, 0.1, 1]}, repeats={"data.draw": range(2)})
+    return cil_jax.Sweep("cecplus/demo:ridge", grid={"ridge": [0.01, 0.1, 1]}, repeats={"data.draw": range(2)})

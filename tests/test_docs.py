@@ -1,6 +1,11 @@
 import re
 
-from docs import tables
+from docs import reference, tables
+
+
+def test_the_reference_is_that_of_the_code():
+    for page, text in reference.pages().items():
+        assert page.read_text(encoding="utf-8") == text, "run `python -m docs.reference`"
 
 
 def test_the_tables_are_those_of_the_stored_results():

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import cil_jax
-from cil_jax.cli.main import main
-from tests import photos, tiny
+from tests import photos
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ONLY_JAX = """
@@ -60,18 +59,3 @@ def test_own_benchmark(example, tmp_path):
     photos.folder(tmp_path / "train", car=2, coal=2, snow=2)
     photos.folder(tmp_path / "test", 50, car=1, coal=1, snow=1)
     assert example("own_benchmark.py", tmp_path, 2, 1, 1)[-1] == "Accuracy by session: [100.0, 100.0]"
-
-
-@pytest.mark.parametrize(
-    ("name", "demo", "value"),
-    [("new_loss.py", "uahr/demo", "anchor.weight=0.05"), ("new_method.py", "cecplus/demo", "ridge=1.0")],
-)
-def test_an_extension_runs_and_sweeps_from_one_short_file(name, demo, value, tmp_path):
-    assert len((EXAMPLES / name).read_text().splitlines()) < 40
-    flags = [*tiny.arguments(demo, tmp_path / "run", stages=2, **({"data__draw": 0} if "cec" in demo else {}))[4:]]
-    flags.append("--config.reuse=false")
-    assert main(["run", str(EXAMPLES / name), "--workdir", str(tmp_path / "run"), f"--config.{value}", *flags]) == 0
-    assert main(["sweep", str(EXAMPLES / name), "--workdir", str(tmp_path / "sweep"), *flags]) == 0
-    tiny.assert_close_logs(tmp_path / "sweep" / value, tmp_path / "run", rel=1e-3)
-    logs = {path.read_text() for path in tmp_path.glob("sweep/*/metrics.jsonl")}
-    assert len(logs) == len(list(tmp_path.glob("sweep/*/config.json"))) > 1

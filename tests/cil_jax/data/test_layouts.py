@@ -136,6 +136,16 @@ def test_every_few_shot_layout_gives_the_split_files_images(root, name, place, r
     assert sessions.class_names[1] == {"cub200": "002.Bird_1", "mini_imagenet": WNIDS[1]}[name]
 
 
+def test_any_tfds_set_is_read_by_its_name(root, prepared):
+    birds = load_dataset(DataOptions(name="caltech_birds2011", dir=str(prepared)))
+    assert sorted(marks(birds.test.images)) == [(label, place) for label in range(6) for place in (4, 5)]
+    assert [label for label, _ in marks(birds.train.images)] == birds.train.labels.tolist()
+    sessions = Sessions(config(root, "cecplus/cub200", "tfds", **{"data.name": "imagenet2012", "data.splits": None}))
+    assert (list(sessions.class_names), sessions.stage(1).train.count) == (list(WNIDS), 2)
+    with pytest.raises(cil_jax.InputError, match=r"did you mean 'cifar100'.*no prepared TFDS data set cifar10 "):
+        load_dataset(DataOptions(name="cifar10", dir=str(prepared)))
+
+
 def test_imagenet_from_tfds_is_imagenet_from_folders(root, prepared):
     from_folders = load_dataset(Reader(config(root, "uahr/imagenet_lite", "imagenet"))(DataOptions))
     from_tfds = load_dataset(Reader(config(root, "uahr/imagenet_full", "tfds", **{"data.source": "tfds"}))(DataOptions))

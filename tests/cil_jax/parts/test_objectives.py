@@ -96,4 +96,4 @@ def test_mixup_blends_images_as_it_blends_their_smoothed_labels(seed):
     batch, targets = Softening(0.14, 0.4)(Batch(hard, labels, 0, jax.random.key(seed)), hard, COLUMNS.seen)
     np.testing.assert_allclose(targets, 0.86 * batch.images + 0.02 * COLUMNS.seen, atol=1e-6)
     np.testing.assert_allclose(targets.sum(1), 1, atol=1e-6)
-    assert (batch.images[range(10), labels] >= 0.5).all()
+    assert (batch.images[np.arange(10), labels] >= 0.5).all()
