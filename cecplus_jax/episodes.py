@@ -88,7 +88,10 @@ def sample_episode(
     _, classes, images, width = features.shape
     if ways > classes or shots + queries > images:
         raise ValueError(f"{classes} classes of {images} images cannot fill {ways} ways of {shots} + {queries}")
-    table, members = jnp.reshape(features, (1, TURNS, -1, width)), np.arange(classes * images).reshape(classes, images)
+    table, members = (
+        jnp.asarray(features).reshape(1, TURNS, -1, width),
+        np.arange(classes * images).reshape(classes, images),
+    )
     return EpisodeFeed(table, members, ways, shots, queries).batch(None, key, jnp.int32(0))
 
 

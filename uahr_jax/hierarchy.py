@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -189,7 +188,7 @@ def draw_order(hierarchy: Hierarchy, seed: int, phase_size: int) -> Order:
     return order
 
 
-def _name_lists(value: Any, source: str) -> dict[str, list[str]]:
+def _name_lists(value: object, source: str) -> dict[str, list[str]]:
     if not isinstance(value, dict):
         raise InputError(f"{source} must map names to lists of classes")
     for key, names in value.items():

@@ -1,11 +1,11 @@
 """How IIRC results are shown, and the published scores that they stand beside."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
 from cil_jax.core.layout import Layout
+from cil_jax.core.types import Json
 
 # pw-JS by phase, from Table 2 and Fig. 6 of the UAHR paper (Yang, Zhu, Zheng and Cao, NeurIPS 2022).
 PUBLISHED = {
@@ -40,7 +40,7 @@ def layout(config: ConfigDict) -> Layout:
     )
 
 
-def _inferred_hierarchy(stages: Sequence[Mapping[str, Any]]) -> dict[str, list[list[str]]]:
+def _inferred_hierarchy(stages: Sequence[Json]) -> dict[str, list[list[str]]]:
     rows, revised = [], stages[-1].get("last_parents", {})
     for record in stages:
         for name, first in record.get("parents", {}).items():

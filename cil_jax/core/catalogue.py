@@ -13,6 +13,8 @@ from cil_jax.core.errors import InputError, require_known, unknown
 
 Registered = TypeVar("Registered", bound=Callable[..., object])
 
+Function = Callable[..., Any]
+
 _PACKAGE = Path(__file__).parents[1]
 # A checkout has them at its top, and a wheel inside the package.
 _CONFIGS = _PACKAGE / "configs" if any(_PACKAGE.glob("configs/*/*.py")) else _PACKAGE.parent / "configs"
@@ -39,7 +41,7 @@ class Origin(NamedTuple):
 class Entry(NamedTuple):
     """Something that a config can name. One from an entry point has no origin."""
 
-    value: Callable[..., Any]
+    value: Function
     origin: Origin | None = None
 
 
@@ -102,7 +104,7 @@ def find(kind: str, name: str) -> Entry | None:
     return Entry(point.load()) if point else None
 
 
-def load(kind: str, name: str, key: str, shipped: Collection[str] = (), prefix: str = "") -> Callable[..., Any]:
+def load(kind: str, name: str, key: str, shipped: Collection[str] = (), prefix: str = "") -> Function:
     """The value of `find`, or an error that names the config's `key` and offers the `shipped` names too."""
     if entry := find(kind, prefix + name):
         return entry.value
@@ -119,7 +121,7 @@ def load_setting(name: str) -> Any:
     return points[name].load()
 
 
-def load_method(setting: str, name: str) -> Callable[..., Any]:
+def load_method(setting: str, name: str) -> Function:
     """The function that makes a method."""
     return load("method", name, "method", prefix=f"{setting}.")
 

@@ -4,13 +4,12 @@ import hashlib
 import json
 import zlib
 from pathlib import Path
-from typing import Any
 
 LISTING = "checksums.json"
 _BLOCK = 2**20
 
 
-def of_json(value: Any) -> str:
+def of_json(value: object) -> str:
     """A checksum that ignores the layout and the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -34,19 +34,21 @@ def load_config(source: Source, overrides: Overrides | None = None) -> ConfigDic
             object is copied.
         overrides: Values by dotted key. Text is parsed to the key's type. `train.optimizer` may be an Optax factory.
     """
-    config = copy.deepcopy(source) if isinstance(source, ConfigDict) else _read(os.fspath(source))
+    config = _copy(source) if isinstance(source, ConfigDict) else _read(os.fspath(source))
     overrides = dict(overrides or {})
     if overrides.get("setting", config.setting) != config.setting:
         raise InputError(f"this config's setting is {config.setting}; start from a config of the other one")
     method = str(overrides.get("method", config.method))
     keys = declared_keys(config.setting, method)
+    factories = {name: value for name, value in flatten(config.to_dict()).items() if callable(value)}
+    for name, value in _named(factories).items():
+        _set(config, name, value)
     if _UNTOUCHED not in vars(config):
         _mark_untouched(config)
     vars(config)[_UNTOUCHED] |= _add_missing(config, keys.values())
 
     values = flatten(config.to_dict())
-    factories = {name: value for name, value in values.items() if callable(value)}
-    for name, value in _named(factories | overrides).items():
+    for name, value in _named(overrides).items():
         if name.rpartition(".")[0].endswith("optimizer_args"):
             key = Key(name, float, False, None)
         elif name in values:
@@ -83,7 +85,7 @@ def shipped_options(setting: str) -> list[type]:
 
 def changed(config: ConfigDict, values: Overrides) -> ConfigDict:
     """A copy with these values, which are neither parsed nor checked."""
-    config = copy.deepcopy(config)
+    config = _copy(config)
     for name, value in values.items():
         _set(config, name, value)
     return config
@@ -138,6 +140,13 @@ def _suit_rates_to_adam(config: ConfigDict, names: Collection[str]) -> None:
                     vars(config)[_UNTOUCHED][key] = config[key]
 
 
+def _copy(config: ConfigDict) -> ConfigDict:
+    copied = copy.deepcopy(config)
+    if _UNTOUCHED in vars(config):
+        vars(copied)[_UNTOUCHED] = dict(vars(config)[_UNTOUCHED])
+    return copied
+
+
 def _mark_untouched(config: ConfigDict) -> None:
     vars(config)[_UNTOUCHED] = flatten(config.to_dict())
 
@@ -159,7 +168,7 @@ def _add_missing(config: ConfigDict, keys: Iterable[Key]) -> dict[str, Value]:
         # An optimiser may be assigned as a function.
         field = placeholder(object if key.name.endswith(".optimizer") else key.kind)
         field.set(key.default)
-        _set(config, key.name, field)
+        _set(config, key.name, field if key.nullable else key.default)
     return {key.name: key.default for key in missing}
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+from cil_jax.core.types import Json
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Layout:
     published: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
     caveat: str = ""
     matrix: str | None = None
-    listings: Callable[[Sequence[Mapping[str, Any]]], Mapping[str, Sequence[Sequence[str]]]] | None = None
+    listings: Callable[[Sequence[Json]], Mapping[str, Sequence[Sequence[str]]]] | None = None
     recipes: Mapping[str, float] = field(default_factory=dict)
     trade_off: tuple[str, str] | None = None
 
@@ -38,7 +39,7 @@ class Layout:
         """The key of the score that is plotted and compared."""
         return next(iter(self.scores))
 
-    def table(self, results: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    def table(self, results: Json) -> tuple[list[str], list[list[str]]]:
         """Headings, and a row of text for each stage."""
         rows = [
             [str(record["stage"]), str(record["classes"]), *(percent(record[key]) for key in self.scores)]
@@ -46,7 +47,7 @@ class Layout:
         ]
         return [self.stage_name, "Classes", *self.scores.values()], rows
 
-    def totals(self, results: Mapping[str, Any]) -> dict[str, str]:
+    def totals(self, results: Json) -> dict[str, str]:
         """The run's summary, by heading, less what its method does not produce."""
         summary = results["summary"]
         return {heading: percent(summary[key]) for key, heading in self.summary.items() if key in summary}

@@ -15,6 +15,8 @@ from cil_jax.core.types import Value
 
 Options = TypeVar("Options")
 
+Condition = Callable[[Any], object]
+
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _KINDS: dict[type, str] = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _LARGEST = {int: 2**31 - 1, float: 3e38}  # What 32 bits hold.
@@ -32,7 +34,7 @@ class Key(NamedTuple):
     low: float | None = None
     high: float | None = None
     choices: Collection[str] | None = None
-    when: Callable[[Any], object] | None = None
+    when: Condition | None = None
 
     def parsed(self, value: Value) -> Value:
         """A value of this key's type, from one that may be text."""
@@ -68,7 +70,7 @@ def option(
     low: float | None = 0,
     high: float | None = None,
     choices: Collection[str] | None = None,
-    when: Callable[[Any], object] | None = None,
+    when: Condition | None = None,
 ) -> Value:
     """A field of `options` that has a description and checks.
 

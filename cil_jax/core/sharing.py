@@ -5,16 +5,18 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
+
+from cil_jax.core.types import PyTree
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # Each entry also holds on to whatever its key names by `id`, so that no other object can get that id.
-_kept: ContextVar[dict[Hashable, tuple[Any, Any]] | None] = ContextVar("kept", default=None)
+_kept: ContextVar[dict[Hashable, tuple[object, PyTree]] | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
@@ -39,13 +41,13 @@ def shared(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
     return wrapper
 
 
-def identity(tree: Any) -> Hashable:
+def identity(tree: PyTree) -> Hashable:
     """Equal for pytrees whose arrays have equal contents, and whose other leaves are equal or the same object."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, tuple(map(_leaf_identity, leaves))
 
 
-def _leaf_identity(leaf: Any) -> Hashable:
+def _leaf_identity(leaf: object) -> Hashable:
     if isinstance(leaf, np.ndarray | jax.Array):
         return _once(id(leaf), leaf, lambda: _digest(leaf))
     try:
@@ -55,7 +57,7 @@ def _leaf_identity(leaf: Any) -> Hashable:
     return str(type(leaf)), leaf
 
 
-def _digest(array: Any) -> Hashable:
+def _digest(array: PyTree) -> Hashable:
     values = jax.random.key_data(array) if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) else array
     return (
         array.shape,
@@ -64,7 +66,7 @@ def _digest(array: Any) -> Hashable:
     )
 
 
-def _once(key: Hashable, held: Any, make: Callable[[], Result]) -> Result:
+def _once(key: Hashable, held: object, make: Callable[[], Result]) -> Result:
     if (kept := _kept.get()) is None:
         return make()
     if key not in kept:

@@ -8,13 +8,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
 from cil_jax.core.catalogue import shipped_sweeps
-from cil_jax.core.config import call_in_file, load_config
+from cil_jax.core.config import Overrides, Source, call_in_file, load_config
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Value
 
 MOST_RUNS = 4096
 _LONGEST_NAME = 60
@@ -36,9 +37,9 @@ class Sweep:
     """
 
     base: str | os.PathLike[str] | ConfigDict
-    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    grid: Mapping[str, Iterable[Any]] = field(default_factory=dict)
-    repeats: Mapping[str, Iterable[Any]] = field(default_factory=dict)
+    variants: Mapping[str, Overrides] = field(default_factory=dict)
+    grid: Mapping[str, Iterable[Value]] = field(default_factory=dict)
+    repeats: Mapping[str, Iterable[Value]] = field(default_factory=dict)
     published: Mapping[str, float] = field(default_factory=dict)
 
 
@@ -47,13 +48,13 @@ class Member(NamedTuple):
 
     row: str
     variant: str
-    point: dict[str, Any]
-    repeat: dict[str, Any]
+    point: dict[str, Value]
+    repeat: dict[str, Value]
     folder: str
     config: ConfigDict
 
 
-def load_sweep(source: str | os.PathLike[str] | Sweep, base: Any = None) -> Sweep:
+def load_sweep(source: str | os.PathLike[str] | Sweep, base: Source | None = None) -> Sweep:
     """A shipped sweep, or the result of a file's `get_sweep()`, on another base config if one is given."""
     sweep = source if isinstance(source, Sweep) else call_in_file(os.fspath(source), "sweep", shipped_sweeps())
     if not isinstance(sweep, Sweep):
@@ -61,7 +62,7 @@ def load_sweep(source: str | os.PathLike[str] | Sweep, base: Any = None) -> Swee
     return sweep if base is None else replace(sweep, base=base)
 
 
-def members(sweep: Sweep, overrides: Mapping[str, Any]) -> list[Member]:
+def members(sweep: Sweep, overrides: Overrides) -> list[Member]:
     """The sweep's runs. `overrides` apply to all of them, and hold a key of the grid or the repeats at one value."""
     base = load_config(sweep.base, overrides)
     grid, repeats = (_axes("grid", sweep.grid, overrides), _axes("repeats", sweep.repeats, overrides))
@@ -88,7 +89,7 @@ def members(sweep: Sweep, overrides: Mapping[str, Any]) -> list[Member]:
     return found
 
 
-def _refuse_contradiction(name: str, values: Mapping[str, Any], base: ConfigDict, overrides: Mapping[str, Any]) -> None:
+def _refuse_contradiction(name: str, values: Overrides, base: ConfigDict, overrides: Overrides) -> None:
     """`base` has the overrides, with their keys' types."""
     for key in (key for key in overrides if key in values):
         if (own := load_config(base, {key: values[key]})[key]) != base[key]:
@@ -96,7 +97,7 @@ def _refuse_contradiction(name: str, values: Mapping[str, Any], base: ConfigDict
             raise InputError(f"--config.{key}={base[key]} contradicts {variant}, which sets {key}={own}")
 
 
-def _axes(part: str, axes: Any, pinned: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _axes(part: str, axes: object, pinned: Overrides) -> dict[str, list[Value]]:
     if not isinstance(axes, Mapping):
         raise InputError(f"a sweep's {part} must map each key to a list of values")
     found = {}
@@ -108,11 +109,11 @@ def _axes(part: str, axes: Any, pinned: Mapping[str, Any]) -> dict[str, list[Any
     return {key: values for key, values in found.items() if key not in pinned}
 
 
-def _points(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+def _points(axes: Mapping[str, list[Value]]) -> list[dict[str, Value]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def _words(values: Mapping[str, Any]) -> list[str]:
+def _words(values: Overrides) -> list[str]:
     return [f"{key}={value}" for key, value in values.items()]
 
 

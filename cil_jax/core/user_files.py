@@ -9,9 +9,9 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Json
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -34,7 +34,7 @@ def import_files(paths: Paths) -> None:
             run_file(path)
 
 
-def run_file(path: Path) -> dict[str, Any]:
+def run_file(path: Path) -> Json:
     """A file's globals after running it. It can import the modules beside it, which are read afresh."""
     path = path.resolve()
     _forget_modules()

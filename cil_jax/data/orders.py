@@ -1,7 +1,5 @@
 """Orders of samples other than a shuffle. Each draws the positions of a whole epoch, batch after batch."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +65,9 @@ def class_members(labels: Int[np.ndarray, "n"], classes: int) -> Int[np.ndarray,
 
 
 def draw_episode(
-    members: Any, class_lots: Float[Array, "ways"], image_lots: Float[Array, "ways images"]
+    members: Int[Array | np.ndarray, "classes most"],
+    class_lots: Float[Array, "ways"],
+    image_lots: Float[Array, "ways images"],
 ) -> tuple[Int[Array, "ways"], Int[Array, "ways images"]]:
     """Distinct classes, and the positions of distinct images of each, from lots in [0, 1)."""
     members = jnp.asarray(members)
@@ -76,7 +76,7 @@ def draw_episode(
     return classes, members[classes[:, None], places]
 
 
-def _cycle(key: PRNGKeyArray, chosen: Any, length: int) -> Int[Array, "length"]:
+def _cycle(key: PRNGKeyArray, chosen: Bool[np.ndarray, "capacity"], length: int) -> Int[Array, "length"]:
     order = jnp.argsort(jnp.where(chosen, jax.random.uniform(key, chosen.shape), 2))
     return order[jnp.arange(length) % chosen.sum()]
 

@@ -7,15 +7,15 @@ import shutil
 import subprocess
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 
 import jax
 
+from cil_jax.core.types import Json
 from cil_jax.devices import cpu
 
 
 @functools.cache
-def environment() -> dict[str, Any]:
+def environment() -> Json:
     """Versions and hardware, for `results.json`."""
     return {
         "commit": _commit(),

@@ -1,20 +1,20 @@
 """A workdir's manifest: its format, and which weights and data it was made with."""
 
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
 from cil_jax.core import checksums, storage
 from cil_jax.core.catalogue import load_setting
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Json
 from cil_jax.data.files import read_json
 from cil_jax.engine.benchmark import Benchmark
 from cil_jax.engine.checkpoints import CHECKED_FORMAT, FORMAT, require_format, stages
 from cil_jax.networks.backbones import settings_of
 from cil_jax.networks.encoder import Encoder
 
-Manifest = dict[str, Any]
+Manifest = Json
 
 
 def path_in(workdir: Path) -> Path:

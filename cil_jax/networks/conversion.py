@@ -1,7 +1,6 @@
 """From the tensors of timm's and Transformers' models to our networks' variables."""
 
 import re
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +8,20 @@ import numpy as np
 from jaxtyping import Float
 
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Json, PyTree
 from cil_jax.networks.resnet import ARCHITECTURES, MEAN, STD, ResNet
 from cil_jax.networks.vit import Transformer
 
 Network = ResNet | Transformer
 Tensors = dict[str, np.ndarray]
-Converted = tuple[Network, dict[str, Any]]
+Converted = tuple[Network, dict[str, PyTree]]
 
 _TIMM_VIT = re.compile(r"vit_(tiny|small|base|large)_patch\d+_\d+")
 _NOT_ENCODER = re.compile(r"(fc|head)\.(weight|bias)|.*\.(num_batches_tracked|mask_token)")
 _HEAD_WIDTH = 64
 
 
-def convert(name: str, config: dict[str, Any], tensors: Tensors, size: int) -> Converted:
+def convert(name: str, config: Json, tensors: Tensors, size: int) -> Converted:
     """The network that `config.json` describes. Every tensor of its encoder must be there, and must be used."""
     kind = str(config.get("architecture", config.get("model_type")))
     try:
@@ -42,12 +42,12 @@ def convert(name: str, config: dict[str, Any], tensors: Tensors, size: int) -> C
     return converted
 
 
-def _resnet(kind: str, config: dict[str, Any], tensors: Tensors) -> Converted:
+def _resnet(kind: str, config: Json, tensors: Tensors) -> Converted:
     if not np.allclose([config["pretrained_cfg"]["mean"], config["pretrained_cfg"]["std"]], [MEAN, STD]):
         raise ValueError("it does not take ImageNet's channel statistics")
     network = ResNet(ARCHITECTURES[kind], "imagenet")
     shapes = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, 32, 32, 3)))
-    variables: dict[str, Any] = {"params": {}, "batch_stats": {}}
+    variables: dict[str, PyTree] = {"params": {}, "batch_stats": {}}
     for layer, expected in shapes["params"].items():
         convolution, norm = _timm_layer(layer)
         kernel = tensors.pop(f"{convolution}.weight").transpose(2, 3, 1, 0)
@@ -69,7 +69,7 @@ def _timm_layer(layer: str) -> tuple[str, str]:
     return f"{prefix}.conv{depth[0] + 1}", f"{prefix}.bn{depth[0] + 1}"
 
 
-def _timm_vit(config: dict[str, Any], tensors: Tensors, size: int) -> Converted:
+def _timm_vit(config: Json, tensors: Tensors, size: int) -> Converted:
     names = {"norm1": "norm1", "qkv": "attn.qkv", "out": "attn.proj", "norm2": "norm2", "up": "mlp.fc1"}
     depth = sum(key.endswith(".attn.qkv.weight") for key in tensors)
     blocks = [
@@ -82,8 +82,8 @@ def _timm_vit(config: dict[str, Any], tensors: Tensors, size: int) -> Converted:
     return _transformer(patch, token, positions, blocks, _pair(tensors, "norm"), heads, statistics, size)
 
 
-def _dinov2(config: dict[str, Any], tensors: Tensors, size: int) -> Converted:
-    def block(prefix: str) -> dict[str, Any]:
+def _dinov2(config: Json, tensors: Tensors, size: int) -> Converted:
+    def block(prefix: str) -> dict[str, PyTree]:
         parts = [_pair(tensors, f"{prefix}.attention.attention.{part}") for part in ("query", "key", "value")]
         first, second = (tensors.pop(f"{prefix}.layer_scale{number}.lambda1") for number in (1, 2))
         return {
@@ -107,13 +107,13 @@ def _pair(tensors: Tensors, layer: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _transformer(
-    patch: Any,
+    patch: PyTree,
     token: np.ndarray,
     positions: np.ndarray,
-    blocks: list[dict[str, Any]],
-    norm: Any,
+    blocks: list[dict[str, PyTree]],
+    norm: PyTree,
     heads: int,
-    statistics: Any,
+    statistics: PyTree,
     size: int,
 ) -> Converted:
     kernel, bias = patch

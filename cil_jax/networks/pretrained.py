@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import PyTree
 from cil_jax.data.files import read_json
 from cil_jax.networks import conversion
 
@@ -28,7 +28,7 @@ class Pretrained:
     """
 
     network: conversion.Network
-    variables: dict[str, Any] = field(compare=False)
+    variables: dict[str, PyTree] = field(compare=False)
     source: str = field(compare=False)
     sha256: str
 

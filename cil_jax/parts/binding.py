@@ -1,7 +1,6 @@
 """Functions that carry their arguments as a pytree, so that jobs which differ only in numbers share one program."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ from cil_jax.core.types import PyTree
 class Bound:
     """The result of `bind`."""
 
-    function: Callable[..., Any] = struct.field(pytree_node=False)
+    function: Callable[..., PyTree] = struct.field(pytree_node=False)
     fixed: tuple[tuple[str, object], ...] = struct.field(pytree_node=False)
     traced: dict[str, PyTree]
 
@@ -22,7 +21,7 @@ class Bound:
         return self.function(*args, **dict(self.fixed), **self.traced, **more)
 
 
-def bind(function: Callable[..., Any], /, **values: object) -> Bound:
+def bind(function: Callable[..., PyTree], /, **values: object) -> Bound:
     """As `functools.partial`. Floats, arrays and pytrees of them are traced. Anything else is part of the program."""
     traced = {name: value for name, value in values.items() if all(map(_is_traced, jax.tree.leaves(value)))}
     fixed = tuple((name, value) for name, value in values.items() if name not in traced)

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Json
 from cil_jax.provenance import imports
 from cil_jax.provenance.sources import LIBRARY, Code
 
-History = list[dict[str, Any]]
+History = list[Json]
 """Oldest first, each version's `stages`, the library's `version`, and the hashes of the `files`."""
 
 _MOST_NAMED = 3
@@ -38,7 +38,7 @@ def edited_files(before: Mapping[str, str], code: Code) -> list[Path | str]:
     return [code.paths.get(name, name) for name in changed]
 
 
-def listing(names: Sequence[Any]) -> str:
+def listing(names: Sequence[object]) -> str:
     """The first few, for a message."""
     more = len(names) - _MOST_NAMED
     return ", ".join(map(str, names[:_MOST_NAMED])) + f" and {more} more" * (more > 0)

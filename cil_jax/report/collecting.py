@@ -1,13 +1,13 @@
 """Finding runs, and grouping those that repeat one another."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from cil_jax.core import storage
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Json
 from cil_jax.data.files import read_json
 from cil_jax.engine import workdir
 from cil_jax.provenance.history import listing
@@ -30,7 +30,7 @@ class Row:
     runs: dict[str, Run] = field(default_factory=dict)
     sweep: Path | None = None
     variant: str = ""
-    point: dict[str, Any] = field(default_factory=dict)
+    point: Json = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -55,7 +55,7 @@ def collect(folders: Sequence[Path]) -> list[Row]:
 
     Every run is in a row's `runs` or, with the reason, in a row's `missing`.
     """
-    alike: dict[Any, list[Row]] = defaultdict(list)
+    alike: dict[Hashable, list[Row]] = defaultdict(list)
     found = dict.fromkeys(path for given in folders for path in _search(given))
     for folder in found:
         if (index := folder / workdir.SWEEP_INDEX).exists():
@@ -93,7 +93,7 @@ def _workdirs(folder: Path, depth: int) -> list[Path]:
     return [found for path in inside for found in _workdirs(path, depth - 1)]
 
 
-def _add_sweep(alike: dict[Any, list[Row]], index: Path) -> None:
+def _add_sweep(alike: dict[Hashable, list[Row]], index: Path) -> None:
     sweep, listed = index.parent, set()
     try:
         for entry in read_json(index)["runs"]:

@@ -3,16 +3,16 @@
 import base64
 import functools
 import io
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from cil_jax.core.layout import Layout, percent
+from cil_jax.core.types import Json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def render(results: Mapping[str, Any], layout: Layout, figures: bool = True) -> str:
+def render(results: Json, layout: Layout, figures: bool = True) -> str:
     """The page's HTML."""
     headings, rows = layout.table(results)
     for name, curve in layout.published.items():
@@ -32,7 +32,7 @@ def render(results: Mapping[str, Any], layout: Layout, figures: bool = True) -> 
     )
 
 
-def fill(template: str, **values: Any) -> str:
+def fill(template: str, **values: object) -> str:
     """One of this package's templates, with every value escaped."""
     return _templates().get_template(template).render(values)
 
@@ -51,7 +51,7 @@ def _templates() -> Any:
     )
 
 
-def _figures(results: Mapping[str, Any], layout: Layout) -> dict[str, "Figure"]:
+def _figures(results: Json, layout: Layout) -> dict[str, "Figure"]:
     from cil_jax.report import plots
 
     score, stage = layout.scores[layout.headline], layout.stage_name.lower()

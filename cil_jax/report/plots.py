@@ -1,17 +1,16 @@
 """Figures of one run."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from cil_jax.core.layout import Layout
+from cil_jax.core.types import Json
 
 
-def headline(results: Mapping[str, Any], layout: Layout) -> Figure:
+def headline(results: Json, layout: Layout) -> Figure:
     """The headline score by stage, beside the published ones."""
     figure, axes = by_stage(layout, f"{layout.scores[layout.headline]} (%)")
     _plot_score(axes, results, layout.headline, "This run")
@@ -21,7 +20,7 @@ def headline(results: Mapping[str, Any], layout: Layout) -> Figure:
     return figure
 
 
-def breakdown(results: Mapping[str, Any], layout: Layout) -> Figure:
+def breakdown(results: Json, layout: Layout) -> Figure:
     """Every score by stage."""
     figure, axes = by_stage(layout, "Score (%)")
     for key, heading in layout.scores.items():
@@ -30,7 +29,7 @@ def breakdown(results: Mapping[str, Any], layout: Layout) -> Figure:
     return figure
 
 
-def matrix(results: Mapping[str, Any], layout: Layout, key: str) -> Figure:
+def matrix(results: Json, layout: Layout, key: str) -> Figure:
     """A heat map of the headline score after each stage, on each earlier stage's test images."""
     rows = [record[key] for record in results["stages"]]
     scores = [[*row, *[math.nan] * (len(rows) - len(row))] for row in rows]
@@ -59,6 +58,6 @@ def axes_for(across: str, up: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _plot_score(axes: Axes, results: Mapping[str, Any], key: str, label: str) -> None:
+def _plot_score(axes: Axes, results: Json, key: str, label: str) -> None:
     points = {record["stage"]: record[key] for record in results["stages"] if record[key] is not None}
     axes.plot(list(points), list(points.values()), "o-", markersize=4, label=label)

@@ -1,7 +1,6 @@
 """Which rows repeat an experiment that a paper has a figure for."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -9,6 +8,7 @@ from cil_jax.core.catalogue import shipped_sweeps
 from cil_jax.core.config import load_config
 from cil_jax.core.layout import Layout
 from cil_jax.core.sweep import load_sweep, members
+from cil_jax.core.types import Json
 from cil_jax.engine.workdir import identity
 from cil_jax.report.collecting import Row
 from cil_jax.report.stored_run import Run
@@ -29,11 +29,11 @@ def matching(rows: Sequence[Row], layouts: Sequence[Layout]) -> dict[str, float]
     }
 
 
-def _follows(run: Run, recipe: dict[str, Any]) -> bool:
+def _follows(run: Run, recipe: Json) -> bool:
     own = _recipe(run.config)
     return all(own.get(key) == recipe.get(key) for key in (own.keys() | recipe.keys()).difference(run.unread))
 
 
-def _recipe(config: ConfigDict) -> dict[str, Any]:
+def _recipe(config: ConfigDict) -> Json:
     weights = (config.model.pretrained or "").partition("@")[0]
     return identity(config) | {"seed": None, "weights": weights, "hierarchy": config.data.get("hierarchy")}

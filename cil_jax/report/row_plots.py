@@ -3,10 +3,10 @@
 import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from cil_jax.core.layout import Layout
@@ -33,7 +33,7 @@ def figures(rows: Sequence[Row], layout: Layout, baseline: Row) -> Iterator[tupl
         names = (layout.scores[key].lower() for key in layout.trade_off)
         yield "trade-off", f"{score}, {' against '.join(names)}{some}", _trade_off(both, layout, *layout.trade_off)
     grids = defaultdict(list)
-    taken: Counter[Any] = Counter()
+    taken: Counter[Hashable] = Counter()
     for row in (row for row in rows if row.point):
         taken[cell := (row.sweep, row.variant, str(row.point))] += 1  # A second row for a cell goes in a second map.
         grids[row.sweep, row.variant, str(list(row.point.items())[:-2]), taken[cell]].append(row)
@@ -47,7 +47,7 @@ def _last(row: Row, key: str, stage: int | None = None) -> Estimate:
     return estimate(row.scores(key, stage).values()) or Estimate(math.nan)
 
 
-def _legend(figure: Figure, handles: Sequence[Any], rows: Sequence[Row]) -> None:
+def _legend(figure: Figure, handles: Sequence[Artist], rows: Sequence[Row]) -> None:
     names = [textwrap.fill(text(row.name), 70, max_lines=2) for row in rows]
     columns = 2 if max(map(len, names)) < 32 else 1
     figure.set_figheight(figure.get_figheight() + 0.2 * sum(1 + name.count("\n") for name in names) / columns)

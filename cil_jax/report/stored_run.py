@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -12,6 +11,7 @@ from cil_jax.core import checksums
 from cil_jax.core.config import load_config
 from cil_jax.core.errors import InputError
 from cil_jax.core.options import flatten
+from cil_jax.core.types import Json
 from cil_jax.data.files import read_json
 from cil_jax.engine import manifest, migrations, workdir
 from cil_jax.provenance.history import History
@@ -29,7 +29,7 @@ class Run:
 
     folder: Path
     config: ConfigDict
-    stages: list[dict[str, Any]]
+    stages: list[Json]
     code: History
     manifest: manifest.Manifest
     repeated: tuple[str, ...]
@@ -44,7 +44,7 @@ class Run:
         return cls(folder, config, stages, code, manifest.read(folder), repeated)
 
     @cached_property
-    def values(self) -> dict[str, Any]:
+    def values(self) -> Json:
         """The config, by dotted key."""
         return flatten(self.config.to_dict())
 
@@ -54,7 +54,7 @@ class Run:
         return self.manifest.get("unread", [])
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """The values that it shares with the runs that repeat it."""
         identity = workdir.identity(self.config, self.unread)
         return {key: value for key, value in identity.items() if key not in (*_REPEATED, *self.repeated)}

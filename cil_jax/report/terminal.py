@@ -1,24 +1,24 @@
 """Results in the terminal."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from cil_jax.core.layout import Layout, percent
+from cil_jax.core.types import Json
 
 
-def announce(record: Mapping[str, Any], layout: Layout) -> None:
+def announce(record: Json, layout: Layout) -> None:
     """One line for a finished stage."""
     score = f"{layout.scores[layout.headline]} {percent(record[layout.headline])}"
     print(f"{layout.stage_name} {record['stage']}: {record['classes']} classes, {score}", file=sys.stderr)
 
 
-def show(results: Mapping[str, Any], layout: Layout, report: Path) -> None:
+def show(results: Json, layout: Layout, report: Path) -> None:
     """The whole run's table."""
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"{results['config']}:{results['method']}. {layout.data}", soft_wrap=True)

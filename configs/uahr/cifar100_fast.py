@@ -1,0 +1,18 @@
+"""Our quickest IIRC-CIFAR recipe that passes the UAHR paper's score: `tree` on a wide ResNet-8 trained with Muon.
+
+    cil run uahr/cifar100_fast
+
+`docs/recipes.md` has its scores and its time.
+"""
+
+from ml_collections import ConfigDict
+
+from cil_jax import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config("uahr/cifar100_small:tree")
+    config.model.backbone = "resnet8_wide"
+    config.train.update(epochs=2, muon_rate=0.03)
+    config.tree.all_groups = True
+    return config
