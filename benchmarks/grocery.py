@@ -11,13 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
+CLASSES = 81
+
 
 def lay_out(source: Path, target: Path) -> None:
     """Copy `train/` and `test/` to `target/SPLIT/PLACE-CLASS/`."""
-    classes = sorted({photo.parent.relative_to(source / "train") for photo in (source / "train").rglob("*.jpg")})
-    for place, number in enumerate(np.random.default_rng(0).permutation(len(classes))):
-        for split in ("train", "test"):
-            shutil.copytree(source / split / classes[number], target / split / f"{place:02}-{classes[number].name}")
+    places = np.random.default_rng(0).permutation(CLASSES)
+    names: dict[int, str] = {}  # From `train/`, because a class's folder may have another name in `test/`.
+    for split in ("train", "test"):
+        for line in (source / f"{split}.txt").read_text().splitlines():
+            photo, label, _ = line.split(", ")
+            name = names.setdefault(int(label), f"{places[int(label)]:02}-{Path(photo).parent.name}")
+            (target / split / name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / photo, target / split / name)
 
 
 if __name__ == "__main__":
