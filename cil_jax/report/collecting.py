@@ -153,7 +153,7 @@ def _longer_name(row: Row, namesakes: list[Row]) -> str:
     others = [other for other in namesakes if other is not row]
     words = []
     if row.sweep is None:
-        loose = [other.first.settings for other in others if other.sweep is None]
+        loose = [other.first.values for other in others if other.sweep is None]
         words = [f"{key}={x}" for key, x in row.first.settings.items() if any(one.get(key) != x for one in loose)]
     kinds = dict.fromkeys(kind for other in others for kind in _differences(row, other))
     words += [differences.label(kind, row.first, [other.first for other in others]) for kind in kinds]

@@ -67,7 +67,7 @@ class Run:
     @cached_property
     def selection(self) -> str:
         """The values that choose from the data. Runs that agree on them have one split, unless their files differ."""
-        identity = workdir.identity(self.config, self.unread)
+        identity = workdir.identity(self.config)
         return checksums.of_json({key: value for key, value in identity.items() if key.startswith("data.")})
 
     @cached_property
