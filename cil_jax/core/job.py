@@ -3,13 +3,15 @@
 import zlib
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import jax
-from jaxtyping import Array, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 Metrics = dict[str, Array]
-Step = Callable[[Any, Any, Any], tuple[Any, Metrics]]
+Step = Callable[[PyTree, PyTree, PyTree], tuple[PyTree, Metrics]]
+EndEpoch = Callable[[PyTree, PyTree], tuple[PyTree, Metrics]]
 Result = TypeVar("Result")
 
 ENDED = "ended"
@@ -18,10 +20,10 @@ ENDED = "ended"
 class Feed(Protocol):
     """A pytree of data on the devices, from which batches are cut inside the jitted step."""
 
-    def plan(self, key: PRNGKeyArray) -> Any:
+    def plan(self, key: PRNGKeyArray) -> PyTree:
         """Whatever is drawn once for an epoch, such as its order."""
 
-    def batch(self, plan: Any, key: PRNGKeyArray, index: Int[Array, ""]) -> Any:
+    def batch(self, plan: PyTree, key: PRNGKeyArray, index: Int[Array, ""]) -> PyTree:
         """The epoch's batch number `index`."""
 
 
@@ -33,19 +35,35 @@ class Stream(Protocol):
     def digest(self) -> bytes:
         """A hash that stands for the data."""
 
-    def blank(self) -> Any:
+    @property
+    def pixels(self) -> np.ndarray:
+        """A batch of zeros, with the shape of those that are read."""
+
+    def blank(self) -> PyTree:
         """The feed, holding zeros."""
 
-    def fill(self, feed: Any, plan: Any, key: PRNGKeyArray, steps: range) -> Generator[Any, None, None]:
+    def holding(self, feed: PyTree, pixels: Array | jax.ShapeDtypeStruct) -> PyTree:
+        """The feed with these in place of its batch."""
+
+    def read(
+        self, plan: PyTree, key: PRNGKeyArray, steps: range, rows: np.ndarray
+    ) -> Generator[np.ndarray, None, None]:
+        """Some rows of the batch, for each of these steps of an epoch."""
+
+    def fill(self, feed: PyTree, plan: PyTree, key: PRNGKeyArray, steps: range) -> Generator[PyTree, None, None]:
         """The feed for each of these steps of an epoch."""
 
 
-class Axes(NamedTuple):
-    """For a job that is mapped over variants: 0 for each leaf that has a value for every variant, and else None."""
+@runtime_checkable
+class Extensible(Protocol):
+    """A feed that cuts the same batches from a plan after zeros are appended to its arrays and to that plan.
 
-    feed: tuple[int | None, ...]
-    hyper: tuple[int | None, ...]
-    key: int | None
+    Runs whose feeds differ only in length can therefore share a program.
+    """
+
+    @property
+    def in_order(self) -> bool:
+        """Whether the zeros also leave the start of its plan as it was."""
 
 
 @dataclass(frozen=True)
@@ -66,22 +84,20 @@ class Job:
         convolutional: On CPU such a job is stepped from Python, because XLA:CPU runs a convolution's gradient
             tens of times slower inside a compiled loop.
         shared: Offer the result to other runs that ask for the very same computation.
-        axes: Set by a sweep, on the one job that it makes of many.
     """
 
     name: str
     step: Step
-    carry: Any
+    carry: PyTree
     feed: Feed | Stream
-    hyper: Any
+    hyper: PyTree
     steps: int
     steps_per_epoch: int
-    end_epoch: Callable[[Any, Any], tuple[Any, Metrics]] | None = None
+    end_epoch: EndEpoch | None = None
     items_per_step: int = 1
     unit: str = "img"
     convolutional: bool = True
     shared: bool = False
-    axes: Axes | None = None
 
 
 Jobs: TypeAlias = Generator[Job, Any, Result]

@@ -98,6 +98,11 @@ class ImageFeed:
         padded = np.pad(arrays, [(0, len(samples.labels) - len(arrays))] + [(0, 0)] * (arrays.ndim - 1))
         return replicate(cls(padded, samples.labels, samples.count, *options))
 
+    @property
+    def in_order(self) -> bool:
+        """Whether every epoch visits the samples as they are stored."""
+        return not self.shuffle and not self.order
+
     def plan(self, key: PRNGKeyArray) -> Int[Array, "capacity"]:
         """An epoch's order, with the padding last."""
         if self.order:

@@ -1,6 +1,5 @@
 """Image files, decoded and cropped through Grain into the same step as images that stay on the device."""
 
-import os
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import HostImages, picture
 from cil_jax.data.feeds import ImageFeed, Samples
-from cil_jax.devices import mesh
+from cil_jax.devices import cpu, mesh
 
 _BATCHES_AHEAD = 3
 
@@ -40,25 +39,39 @@ class FileStream:
         """Stands for the pixels in a job's fingerprint."""
         return self.images.digest + repr(self.transform).encode()
 
+    @property
+    def pixels(self) -> UInt8[np.ndarray, "batch size size 3"]:
+        """A black batch."""
+        return np.zeros((self.feed.batch_size, *[self.transform.size] * 2, 3), np.uint8)
+
     def blank(self) -> ImageFeed:
         """The feed with a black batch, which has a real one's shape."""
-        return replace(self.feed, images=np.zeros((self.feed.batch_size, *[self.transform.size] * 2, 3), np.uint8))
+        return replace(self.feed, images=self.pixels)
+
+    def holding(self, feed: ImageFeed, pixels: Array | jax.ShapeDtypeStruct) -> ImageFeed:
+        """The feed with these in place of its batch."""
+        return replace(feed, images=pixels)
+
+    def read(
+        self, plan: Int[Array, "capacity"], key: PRNGKeyArray, steps: range, rows: Int[np.ndarray, "n"]
+    ) -> Generator[UInt8[np.ndarray, "n size size 3"], None, None]:
+        """Some rows of the batch, for each of these steps in turn."""
+        size, order, seed = self.feed.batch_size, np.asarray(plan), np.asarray(jax.random.key_data(key)).tolist()
+
+        def cut(number: int) -> np.ndarray:
+            place = steps[number // len(rows)] * size + int(rows[number % len(rows)])
+            found = picture(self.images, self.feed.chosen(order, place), self.transform.detail)
+            return self.transform.cut(found, [*seed, place])
+
+        return _batches(cut, len(steps) * len(rows), len(rows))
 
     def fill(
         self, feed: ImageFeed, plan: Int[Array, "capacity"], key: PRNGKeyArray, steps: range
     ) -> Generator[ImageFeed, None, None]:
         """`feed` with the batch of each of these steps in turn. A host reads only what its own devices take."""
-        size, order, seed = self.feed.batch_size, np.asarray(plan), np.asarray(jax.random.key_data(key)).tolist()
-        own = mesh.local_rows(size)
-
-        def read(number: int) -> np.ndarray:
-            place = steps[number // len(own)] * size + int(own[number % len(own)])
-            found = picture(self.images, self.feed.chosen(order, place), self.transform.detail)
-            return self.transform.cut(found, [*seed, place])
-
-        with closing(_batches(read, len(steps) * len(own), len(own))) as batches:
+        with closing(self.read(plan, key, steps, mesh.local_rows(self.feed.batch_size))) as batches:
             for pixels in batches:
-                yield replace(feed, images=jax.make_array_from_process_local_data(mesh.batch_sharding(), pixels))
+                yield self.holding(feed, jax.make_array_from_process_local_data(mesh.batch_sharding(), pixels))
 
 
 def cut_all(images: HostImages, transform: Transform) -> UInt8[np.ndarray, "n size size 3"]:
@@ -81,7 +94,7 @@ def check_all(images: HostImages) -> None:
 def _batches(read: Callable[[int], np.ndarray], count: int, size: int) -> Generator[np.ndarray, None, None]:
     import grain
 
-    threads = os.cpu_count() or 1  # Pillow lets go of the interpreter's lock while it decodes and resizes.
+    threads = cpu.cores()  # Pillow lets go of the interpreter's lock while it decodes and resizes.
     options = grain.ReadOptions(threads, max(_BATCHES_AHEAD * size, 2 * threads))
     with closing(iter(grain.MapDataset.range(count).map(read).to_iter_dataset(options).batch(size))) as batches:
         yield from batches

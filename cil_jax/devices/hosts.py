@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 _HEARTBEAT_SECONDS = 30
 _SHORT = 256
+_LOOPBACK = ("127.0.0.1", "localhost")
 _alone: ContextVar[bool] = ContextVar("alone", default=False)
 
 
@@ -34,14 +35,31 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         if not 0 <= process_id < processes:
             raise InputError(f"the process id must be from 0 to {processes - 1}, not {process_id}")
         options["cluster_detection_method"] = "deactivate"
+        options["local_device_ids"] = _own_gpu(host in _LOOPBACK, processes, process_id)
         # JAX otherwise listens on every interface.
-        options["coordinator_bind_address"] = coordinator if host in ("127.0.0.1", "localhost") else None
+        options["coordinator_bind_address"] = coordinator if host in _LOOPBACK else None
     mesh.prepare()
     timeouts: Any = dict.fromkeys(("heartbeat_timeout_seconds", "shutdown_timeout_seconds"), _HEARTBEAT_SECONDS)
     try:
         jax.distributed.initialize(coordinator, processes, process_id, **timeouts, **options)
     except ValueError as error:
         raise InputError(f"found no cluster; give --coordinator, --processes and --process-id ({error})") from error
+    mesh.prepare()
+
+
+def _own_gpu(all_on_this_host: bool, processes: int, process_id: int) -> int | None:
+    """Where a host has several processes, each takes one GPU. None leaves JAX to take all that the process sees."""
+    variables, visible = os.environ, os.environ.get("CUDA_VISIBLE_DEVICES")
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in variables:
+        number, count = int(variables["OMPI_COMM_WORLD_LOCAL_RANK"]), int(variables["OMPI_COMM_WORLD_LOCAL_SIZE"])
+    elif int(variables.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        number, count = int(variables["SLURM_LOCALID"]), -(-processes // int(variables["SLURM_STEP_NUM_NODES"]))
+    elif all_on_this_host and visible is None:
+        number, count = process_id, processes
+    else:
+        return None
+    is_divided = "JAX_LOCAL_DEVICE_IDS" in variables or (visible is not None and len(visible.split(",")) < count)
+    return None if count == 1 or is_divided else number
 
 
 def connect_if_launched() -> None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,6 +32,16 @@ def bytes_per_device(compiled: jax.stages.Compiled) -> int:
     needs: Any = compiled.memory_analysis()
     outputs = needs.output_size_in_bytes - needs.alias_size_in_bytes
     return needs.argument_size_in_bytes + needs.temp_size_in_bytes + outputs
+
+
+def compiled_bytes(compile_program: Callable[[], jax.stages.Compiled]) -> int | None:
+    """`bytes_per_device`, or None if the compiler refuses the program for its size, as a TPU's does."""
+    try:
+        return bytes_per_device(compile_program())
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return None
 
 
 def flops(jaxpr: Any) -> int:

@@ -1,16 +1,16 @@
-"""A job's compiled programs, for one variant or mapped over several."""
+"""A job's compiled programs."""
 
 import functools
 import hashlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from cil_jax.core.job import Axes, Feed, Job, Metrics, Step, Stream
+from cil_jax.core.job import EndEpoch, Feed, Job, Metrics, Step, Stream
 from cil_jax.devices import mesh
 
 # The most steps in one call of a compiled loop, which no signal can interrupt.
@@ -32,18 +32,17 @@ class Programs(NamedTuple):
         finite: `carry -> bool`.
     """
 
-    plan: Any
-    pack: Any
-    advance: Any
-    unpack: Any
-    finish: Any
-    finite: Any
+    plan: mesh.Program
+    pack: mesh.Program
+    advance: mesh.Program
+    unpack: Callable[[PyTree], PyTree]
+    finish: mesh.Program
+    finite: mesh.Program
 
 
 def programs(job: Job) -> Programs:
     """The programs of a job, for the devices at hand."""
-    spread = bool(job.axes and not job.convolutional)
-    return _programs(job.step, job.end_epoch, stepwise(job), job.axes, spread, mesh.on_cpu(), mesh.data_mesh())
+    return _programs(job.step, job.end_epoch, stepwise(job), mesh.on_cpu(), mesh.data_mesh())
 
 
 def stepwise(job: Job) -> bool:
@@ -74,15 +73,23 @@ def device_feed(job: Job) -> Feed:
     return job.feed.blank() if isinstance(job.feed, Stream) else job.feed
 
 
-def traced(job: Job, key: PRNGKeyArray) -> dict[str, Any]:
+def plan_shapes(job: Job, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+    """Those of an epoch's plan and of its key."""
+    return mesh.abstract(programs(job).plan.eval_shape(*mesh.abstract((device_feed(job), key)), np.int32(0)))
+
+
+def traced(job: Job, key: PRNGKeyArray) -> dict[str, jax.stages.Traced]:
     """The job's programs by name, traced for the shapes of its inputs, which may be abstract."""
     carry, feed, hyper, key = mesh.abstract((job.carry, device_feed(job), job.hyper, key))
     compiled, number = programs(job), np.int32(0)
-    plan, epoch_key = mesh.abstract(compiled.plan.eval_shape(feed, key, number))
+    plan, epoch_key = plan_shapes(job, key)
     packed = mesh.abstract(compiled.pack.eval_shape(carry))
+    filled = feed
+    if isinstance(job.feed, Stream):
+        filled = job.feed.holding(feed, mesh.abstract(job.feed.pixels).update(sharding=mesh.batch_sharding()))
     found = {
         "plan": compiled.plan.trace(feed, key, number),
-        "step": compiled.advance.trace(packed, feed, plan, hyper, epoch_key, number, np.int32(traced_steps(job))),
+        "step": compiled.advance.trace(packed, filled, plan, hyper, epoch_key, number, np.int32(traced_steps(job))),
     }
     return found | ({"end of epoch": compiled.finish.trace(carry, hyper)} if job.end_epoch else {})
 
@@ -98,77 +105,71 @@ def fingerprint(job: Job, key: PRNGKeyArray) -> str:
     return digest.hexdigest()[:32]
 
 
+def batch(feed: Feed, plan: PyTree, epoch_key: PRNGKeyArray, index: Array) -> PyTree:
+    """An epoch's batch number `index`."""
+    return feed.batch(plan, jax.random.fold_in(epoch_key, index), index)
+
+
+def repeat(
+    one: Callable[[PyTree, Array], tuple[PyTree, Metrics]], carry: PyTree, first: Array, count: Array, stepwise: bool
+) -> tuple[PyTree, Metrics]:
+    """Take `count` steps from number `first`, and sum their metrics. If `stepwise`, it is one and needs no loop."""
+    jitted = jax.jit(one)  # So that finding the metrics' shapes does not trace the step a second time.
+    if stepwise:
+        return jitted(carry, first)
+
+    def accumulate(number: Array, state: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
+        carry, metrics = jitted(state[0], first + number)
+        return carry, jax.tree.map(jnp.add, state[1], metrics)
+
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jitted.eval_shape(carry, first)[1])
+    return jax.lax.fori_loop(0, count, accumulate, (carry, zeros))
+
+
+def all_finite(carry: PyTree) -> Array:
+    """Whether no array has an infinity or a NaN."""
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
+
+
+def packing(filters_first: bool) -> tuple[Callable[[PyTree], PyTree], Callable[[PyTree], PyTree]]:
+    """The functions behind `Programs.pack` and `Programs.unpack`."""
+    return (_filters_first, _filters_last) if filters_first else (_unchanged, _unchanged)
+
+
 @functools.lru_cache(maxsize=64)
-def _programs(
-    step: Step,
-    end_epoch: Callable[..., Any] | None,
-    stepwise: bool,
-    axes: Axes | None,
-    spread: bool,
-    on_cpu: bool,
-    devices: Any,
-) -> Programs:
-    def each(function: Callable[..., Any], *roles: Any) -> Callable[..., Any]:
-        """`function` for every variant. A role is an axis, or for a pytree the axis of each leaf."""
+def _programs(step: Step, end_epoch: EndEpoch | None, stepwise: bool, on_cpu: bool, devices: Hashable) -> Programs:
+    pack, unpack = packing(not on_cpu)
 
-        def mapped(*args: Any) -> Any:
-            pairs = zip(args, roles, strict=True)
-            in_axes = [jax.tree.unflatten(jax.tree.structure(x), at) if type(at) is tuple else at for x, at in pairs]
-            return jax.vmap(function, tuple(in_axes))(*args)
-
-        return mapped if jax.tree.leaves(roles) and axes else function
-
-    feeds, hypers, keys = axes or ((), (), None)
-    pack, unpack = (_unchanged, _unchanged) if on_cpu or axes else (_filters_first, _filters_last)
-    plans = 0 if jax.tree.leaves((feeds, keys)) else None
-
-    def plan(feed: Feed, key: PRNGKeyArray, epoch: Array) -> tuple[Any, PRNGKeyArray]:
-        plan_key, epoch_key = each(lambda key: tuple(jax.random.split(jax.random.fold_in(key, epoch))), keys)(key)
-        return each(lambda feed, key: feed.plan(key), feeds, keys)(feed, plan_key), epoch_key
+    def plan(feed: Feed, key: PRNGKeyArray, epoch: Array) -> tuple[PyTree, PRNGKeyArray]:
+        plan_key, epoch_key = jax.random.split(jax.random.fold_in(key, epoch))
+        return feed.plan(plan_key), epoch_key
 
     def advance(
-        carry: Any, feed: Feed, plan: Any, hyper: Any, key: PRNGKeyArray, first: Array, count: Any
-    ) -> tuple[Any, ...]:
-        @jax.jit  # So that finding the metrics' shapes does not trace the step a second time.
-        def one(carry: Any, index: Array) -> tuple[Any, Metrics]:
-            def variant(carry: Any, feed: Feed, plan: Any, hyper: Any, key: PRNGKeyArray) -> tuple[Any, Metrics]:
-                return step(carry, feed.batch(plan, jax.random.fold_in(key, index), index), hyper)
+        carry: PyTree, feed: Feed, plan: PyTree, hyper: PyTree, key: PRNGKeyArray, first: Array, count: Array
+    ) -> tuple[PyTree, Metrics, Array]:
+        def one(carry: PyTree, index: Array) -> tuple[PyTree, Metrics]:
+            return step(carry, batch(feed, plan, key, index), hyper)
 
-            carry = jax.tree.map(mesh.shard_batch, carry) if spread else carry
-            return each(variant, 0, feeds, plans, hypers, keys)(carry, feed, plan, hyper, key)
-
-        def accumulate(number: Array, state: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
-            carry, metrics = one(state[0], first + number)
-            return jax.tree.map(mesh.shard_batch, carry) if spread else carry, jax.tree.map(jnp.add, state[1], metrics)
-
-        carry = unpack(carry)
-        if stepwise:
-            carry, sums = one(carry, first)
-        else:
-            zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), one.eval_shape(carry, first)[1])
-            carry, sums = jax.lax.fori_loop(0, count, accumulate, (carry, zeros))
+        carry, sums = repeat(one, unpack(carry), first, count, stepwise)
         return pack(carry), sums, first + count
-
-    def finite(carry: Any) -> Array:
-        return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(carry)]).all()
 
     return Programs(
         mesh.jit(plan),
         mesh.jit(lambda carry: jax.tree.map(lambda leaf: jnp.array(leaf, leaf.dtype), pack(carry))),
         mesh.jit(advance, convolutional=stepwise, donate_argnums=0, static_argnums=() if on_cpu else 6),
-        unpack if unpack is _unchanged else mesh.jit(unpack),
-        end_epoch and mesh.jit(each(end_epoch, 0, hypers), convolutional=stepwise),
-        mesh.jit(each(finite, 0)),
+        unpack if on_cpu else mesh.jit(unpack),
+        mesh.jit(end_epoch or (lambda carry, _: (carry, {})), convolutional=stepwise),
+        mesh.jit(all_finite),
     )
 
 
-def _unchanged(carry: Any) -> Any:
+def _unchanged(carry: PyTree) -> PyTree:
     return carry
 
 
-def _filters_first(carry: Any) -> Any:
+def _filters_first(carry: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0) if leaf.ndim == 4 else leaf, carry)
 
 
-def _filters_last(carry: Any) -> Any:
+def _filters_last(carry: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1) if leaf.ndim == 4 else leaf, carry)
