@@ -32,3 +32,34 @@ require_bucket() {
   done
   refuse "give --workdir gs://BUCKET/NAME, or a preemption would lose the run"
 }
+
+# Pack into the archive $1 the files that the other words name, and those in $CIL_SHIP, which has a path on each line.
+# A Python file brings the modules and packages beside it. Paths stay as typed, so they must lead down from here.
+pack_own_files() {
+  local archive=$1 word path beside paths=()
+  shift
+  for word; do
+    path=$word
+    [[ $word == --*=* ]] && path=${word#*=}
+    [[ $path == *.py:* ]] && path=${path%:*}
+    [ -f "$path" ] || continue
+    if [[ $path == *.py ]]; then
+      paths+=("$path" "$(dirname -- "$path")"/*.py)
+      for beside in "$(dirname -- "$path")"/*/__init__.py; do
+        [ -f "$beside" ] || continue
+        while IFS= read -r -d '' word; do paths+=("$word"); done < <(find "${beside%/*}" -name '*.py' -print0)
+      done
+    elif [[ $path != /* ]]; then  # Any other file with an absolute path is taken to be on the machines already.
+      paths+=("$path")
+    fi
+  done
+  while IFS= read -r path; do
+    [ -z "$path" ] || [ -e "$path" ] || refuse "CIL_SHIP names $path, which does not exist"
+    [ -z "$path" ] || paths+=("$path")
+  done <<<"${CIL_SHIP:-}"
+  for path in ${paths[@]+"${paths[@]}"}; do
+    [[ $path != /* && /$path/ != */../* ]] || refuse "cannot ship $path; start in a folder above it, with a relative path"
+  done
+  tar -chf "$archive" --files-from /dev/null -- ${paths[@]+"${paths[@]}"}
+  [ ${#paths[@]} -eq 0 ] || echo "Shipping: $(tar -tf "$archive" | sed 's|^\./||' | sort -u | paste -sd ' ' -)" >&2
+}

@@ -18,7 +18,11 @@ for word; do
   [ "$word" != --overwrite ] || refuse "--overwrite would erase the run again after each preemption"
 done
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+pack_own_files "$scratch/cil-files.tar" "$@"
+
 echo "Billed: $nodes x $accelerators at the spot price until the job ends, and SkyPilot's jobs controller." >&2
 cd "$(dirname "$0")/.."
 call sky jobs launch launch/sky.yaml --gpus "$accelerators" --num-nodes "$nodes" \
-  --env "CIL_EXTRA=$extra" --env "CIL_ARGUMENTS=$(quoted "$@")"
+  --env "CIL_EXTRA=$extra" --env "CIL_FILES=$scratch/cil-files.tar" --env "CIL_ARGUMENTS=$(quoted "$@")"

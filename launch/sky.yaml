@@ -1,4 +1,4 @@
-# Started by sky.sh, which chooses the accelerators and quotes the arguments.
+# Started by sky.sh, which chooses the accelerators, packs your own files and quotes the arguments.
 name: cil-jax
 workdir: .
 
@@ -11,12 +11,18 @@ resources:
 
 envs:
   CIL_EXTRA: null
+  CIL_FILES: null
   CIL_ARGUMENTS: null
 
+file_mounts:
+  ~/cil-files.tar: ${CIL_FILES}
+
+# A managed job's files come through a bucket, which drops their execute bits.
 setup: |
-  launch/install.sh "$CIL_EXTRA" "$HOME/cil-venv"
+  bash launch/install.sh "$CIL_EXTRA" "$HOME/cil-venv"
 
 run: |
+  tar -xf "$HOME/cil-files.tar" || exit
   eval "set -- $CIL_ARGUMENTS"
   if [ "$CIL_EXTRA" = tpu ]; then
     set -- "$@" --distributed

@@ -16,6 +16,9 @@ shift 3
 tpu() { call gcloud compute tpus tpu-vm "$@" --zone="$zone"; }
 everywhere() { tpu ssh "$name" --worker=all --command="$1"; }
 
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
 case $action in
   create)
     [ $# -ge 2 ] || refuse "create needs TYPE and RUNTIME, such as v6e-16 v2-alpha-tpuv6e"
@@ -23,16 +26,17 @@ case $action in
     tpu create "$name" --accelerator-type="$1" --version="$2" "${@:3}"
     ;;
   setup)
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
     call git -C "$(dirname "$0")/.." archive --output="$scratch/cil-jax.tar" HEAD
     tpu scp "$scratch/cil-jax.tar" "$name:cil-jax.tar" --worker=all
     everywhere 'rm -rf cil-jax && mkdir cil-jax && tar -xf cil-jax.tar -C cil-jax && cil-jax/launch/install.sh tpu cil-venv'
     ;;
   run | sweep)
     require_bucket "$@"
+    pack_own_files "$scratch/cil-files.tar" "$@"
+    tpu scp "$scratch/cil-files.tar" "$name:cil-files.tar" --worker=all
     # The lock refuses a second command on the slice, and tells `stop` whether the process id is still ours.
     everywhere "exec 9>cil.lock; flock -n 9 || { echo 'cil is already running here' >&2; exit 1; }
+      tar -xf cil-files.tar || exit
       nohup cil-venv/bin/cil $(quoted "$action" "$@" --distributed)>>cil.log 2>&1 </dev/null & echo \$! >cil.pid"
     echo "Billed: the slice, also after the run has ended, until '$0 $name $zone delete'." >&2
     ;;
