@@ -2,20 +2,26 @@
 
 import functools
 import json
+import sys
 import tempfile
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from cil_jax.core import storage
-from cil_jax.core.cache import cache_dir, report_unusable
+from cil_jax.core.cache import cache_dir, making, report_unusable
 from cil_jax.core.errors import InputError
+
+RETRY_SECONDS = (1, 4, 10)
+_BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 def download(url: str, sha256: str, name: str, instead: str) -> Path:
-    """Fetch `url` into the cache as `name`, unless a file with that checksum is there.
+    """Fetch `url` into the cache as `name`, unless a file with that checksum is there. Of several processes, one does.
 
     Args:
         instead: The config key that gives a local copy, for the error message.
@@ -23,21 +29,38 @@ def download(url: str, sha256: str, name: str, instead: str) -> Path:
     import pooch
 
     target = cache_dir() / "downloads" / name
-    with suppress(OSError):
-        if pooch.file_hash(str(target)) == sha256:
-            return target
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        tempfile.TemporaryFile(dir=target.parent).close()
-    except OSError as error:
-        report_unusable(cache_dir() / "downloads", str(error.strerror))
-        target = Path(_passing_downloads().name, name)
-    try:
-        pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, progressbar=True)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot download {url}; set {instead} to a local copy. Cause: {error}") from error
+    with making(target):
+        with suppress(OSError):
+            if pooch.file_hash(str(target)) == sha256:
+                return target
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            tempfile.TemporaryFile(dir=target.parent).close()
+        except OSError as error:
+            report_unusable(cache_dir() / "downloads", str(error.strerror))
+            target = Path(_passing_downloads().name, name)
+        try:
+            _retrying(lambda: pooch.retrieve(url, f"sha256:{sha256}", target.name, target.parent, progressbar=True))
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot download {url}; set {instead} to a local copy. Cause: {error}") from error
     return target
+
+
+def _retrying(fetch: Callable[[], str]) -> str:
+    """Try again after a broken connection or a busy server. Pooch's own retries would also repeat a 404."""
+    import requests
+
+    for seconds in RETRY_SECONDS:
+        try:
+            return fetch()
+        except requests.RequestException as error:
+            status = None if error.response is None else error.response.status_code
+            if status and status < HTTPStatus.INTERNAL_SERVER_ERROR and status not in _BUSY:
+                raise
+            print(f"A download failed ({status or type(error).__name__}); trying again in {seconds} s", file=sys.stderr)
+            time.sleep(seconds)
+    return fetch()
 
 
 @functools.cache

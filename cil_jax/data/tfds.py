@@ -1,7 +1,7 @@
 """Data sets prepared by TensorFlow Datasets, read without TensorFlow."""
 
 import os
-import threading
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,8 +14,7 @@ from cil_jax.core import storage
 from cil_jax.core.errors import InputError
 from cil_jax.data import cifar, cub, imagenet
 from cil_jax.data.dataset import Dataset, Encoded, Split
-
-_CHUNK = 256
+from cil_jax.data.records import Records
 
 
 def read_cifar(data_dir: Path | None) -> Dataset:
@@ -91,26 +90,15 @@ def _read_pixels(builder: Any, split: str) -> Split:
 
 
 def _index(builder: Any, split: str, name_key: str | None, folders: dict[int, str]) -> Split:
-    """One pass for labels and names, which give back the order of the official folders. It fills `folders`."""
-    import tensorflow_datasets as tfds
-
-    encoded = [name for name, feature in builder.info.features.items() if isinstance(feature, tfds.features.Image)]
-    source = builder.as_data_source(split, decoders={name: tfds.decode.SkipDecoding() for name in encoded})
-    size, entries = builder.info.splits[split].num_examples, []
-    for first in range(0, size, _CHUNK):
-        for record, example in enumerate(source.__getitems__(range(first, min(first + _CHUNK, size))), first):
-            path = Path(example[name_key].decode() if name_key else f"{record:012}")
-            label = int(example["label"])
-            folders[label] = path.parent.name
-            entries.append((label, path.name, record, len(example["image"])))
-    labels, names, records, sizes = zip(*sorted(entries), strict=True)
-    lock = threading.Lock()
-
-    def fetch(record: int) -> bytes:
-        with lock:
-            return source[int(record)]["image"]
-
-    named = Split.of_files(names, labels, sorted(set(labels)))
+    """In the order of the official folders, which labels and names give back. It fills `folders`."""
+    records = Records(builder.info, split)
+    index, entries = records.index(name_key), []
+    for record, (label, path) in enumerate(zip(index.labels.tolist(), index.names.tolist(), strict=True)):
+        folder, name = posixpath.split(path.decode() if name_key else f"{record:012}")
+        folders[label] = posixpath.basename(folder)
+        entries.append((label, name, record))
+    labels, names, numbers = zip(*sorted(entries), strict=True)
+    named, keys = Split.of_files(names, labels, sorted(set(labels))), np.array(numbers)
     assert isinstance(named.images, Encoded)
-    images = replace(named.images, keys=np.array(records), fetch=fetch, sizes=np.array(sizes))
+    images = replace(named.images, keys=keys, fetch=records.image, sizes=index.sizes[keys])
     return replace(named, labels=np.array(labels, np.int32), images=images)

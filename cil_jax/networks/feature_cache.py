@@ -1,6 +1,7 @@
 """A frozen encoder's features on disk, under the hash of each image's pixels."""
 
 import hashlib
+import socket
 import sqlite3
 import threading
 import zlib
@@ -10,7 +11,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from PIL import Image
 
-from cil_jax.core.cache import cache_dir, report_unusable
+from cil_jax.core.cache import cache_dir, is_shared, report_unusable
 
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, vector BLOB NOT NULL, checksum INTEGER NOT NULL)"
 # The statements are fixed, so a plain SQL error means that the stored schema has changed.
@@ -28,7 +29,9 @@ class FeatureCache:
 
     def __init__(self, encoder: str) -> None:
         name = hashlib.sha256(f"{_TABLE} {encoder}".encode()).hexdigest()[:32]
-        self._path = cache_dir() / "features" / f"{name}.sqlite"
+        # SQLite's locks do not hold between machines, so each that shares the folder has a file of its own.
+        machine = f".{socket.gethostname()}" if is_shared() else ""
+        self._path = cache_dir() / "features" / f"{name}{machine}.sqlite"
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
 
