@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cil_jax.core import bucket_lock
 from cil_jax.core.errors import InputError
 
 BUCKET = "gs://"
@@ -48,6 +49,7 @@ def entries(folder: Path) -> list[Path]:
 def write_bytes(path: Path, content: bytes | bytearray) -> None:
     """Replace a file in one step, so that a kill, a power cut or a full disk leaves the old or the new one."""
     if in_bucket(path):
+        bucket_lock.confirm(path)
         path.write_bytes(bytes(content))
         return
     partial = path.with_name(f".{path.name}.partial")
@@ -82,12 +84,19 @@ def copy_tree(source: Path, target: Path, last: str = "") -> None:
             write_bytes(target / entry.name, entry.read_bytes())
 
 
+def remove_file(path: Path) -> None:
+    """Remove a file, if it is there."""
+    bucket_lock.confirm(path)
+    path.unlink(missing_ok=True)
+
+
 def remove_tree(folder: Path) -> None:
     """Remove a folder, if it is there."""
     remote: Any = folder
     if not in_bucket(folder):
         shutil.rmtree(folder, ignore_errors=True)
     elif folder.exists():
+        bucket_lock.confirm(folder)
         remote.rmtree()
 
 

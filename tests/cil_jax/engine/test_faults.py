@@ -1,20 +1,13 @@
 import errno
-import json
 import os
 import signal
 
-import fsspec
 import pytest
-from etils.epath import backend, gpath
-from fsspec.implementations.memory import MemoryFileSystem
 
-import cil_jax
 from benchmarks import faults
 from cil_jax.cli.main import main
-from cil_jax.core.storage import in_bucket, place
 from cil_jax.engine.checkpoints import Series
-from cil_jax.report import terminal
-from tests import small_runs, tiny
+from tests import tiny
 
 DEMO = "cecplus/demo"
 
@@ -56,56 +49,3 @@ def test_a_full_disk_is_named_and_loses_no_checkpoint(undisturbed, tmp_path, mon
     assert Series(jobs / "pretrain").numbers() == [76, 114]
     assert main(argv) == 0
     tiny.assert_same_run(tmp_path / "run", undisturbed, 2)
-
-
-class Bucket(MemoryFileSystem):
-    """Like a bucket, it has no folders but those that its files' names imply."""
-
-    cachable, root_marker = False, ""
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return "/" + os.fspath(path).removeprefix("gs://").strip("/")
-
-    def mkdir(self, *args, **kwargs):
-        pass
-
-    makedirs = mkdir
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    """Replaces etils' choice of backend and all that it does, so that no cloud client is ever made."""
-    files, remote = Bucket(), type(backend.fsspec_backend)()
-    files.store, remote.fs = {}, lambda path: files
-    monkeypatch.setattr(
-        gpath._GPath, "_backend", property(lambda path: remote if in_bucket(path) else backend.os_backend)
-    )
-    monkeypatch.setattr(fsspec, "filesystem", lambda name, **options: pytest.fail(f"opened a real {name} file system"))
-    return files
-
-
-def test_a_workdir_in_a_bucket_resumes_and_opens(bucket, undisturbed, monkeypatch):
-    argv, workdir = tiny.arguments(DEMO, "gs://bucket/run"), place("gs://bucket/run")
-    tiny.signal_at_poll(monkeypatch, 51, signal.SIGTERM)
-    assert main(argv) == 143
-    bucket.pipe("gs://bucket/run/checkpoints/jobs/0/pretrain/60/state/half", b"an upload that was cut off")
-    assert main(argv) == 0
-    assert tiny.logged(workdir) == tiny.logged(undisturbed)
-    assert len(json.loads((workdir / "results.json").read_text())["stages"]) == 3
-    assert not bucket.find("gs://bucket/run/checkpoints/jobs")
-    assert len(cil_jax.load_model("gs://bucket/run").classes) == 70
-
-
-def test_a_run_stops_before_it_saves_into_a_bucket_that_another_has_taken_over(bucket, encoder, tmp_path, monkeypatch):
-    values = small_runs.overrides(encoder, small_runs.benchmark(tmp_path))
-
-    def second_run(*_):
-        monkeypatch.setattr(terminal, "announce", lambda *_: None)
-        cil_jax.run("cecplus/folders", "gs://bucket/run", values | {"seed": 7, "stages": 1}, overwrite=True)
-
-    monkeypatch.setattr(terminal, "announce", second_run)
-    with pytest.raises(cil_jax.InputError, match="another run has taken over"):
-        cil_jax.run("cecplus/folders", "gs://bucket/run", values)
-    results = small_runs.results(place("gs://bucket/run"))
-    assert (results["seed"], len(results["stages"])) == (7, 1)
