@@ -120,7 +120,7 @@ class ImageFeed:
     def batch(self, plan: Int[Array, "capacity"], key: PRNGKeyArray, index: Int[Array, ""]) -> Batch:
         """The epoch's batch number `index`, split over the devices."""
         chosen = shard_batch(self.chosen(plan, index * self.batch_size + jnp.arange(self.batch_size)))
-        images = self.images if self.streamed else self.images[chosen]
+        images = shard_batch(self.images) if self.streamed else self.images[chosen]
         if self.transform:
             images = self.transform(key, images)
         if self.turns is not None:

@@ -21,6 +21,9 @@ from cil_jax.devices.allocator import keep_freed_memory
 
 Tree = TypeVar("Tree")
 
+# From what users say to what JAX lowers for.
+PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "tpu": "tpu"}
+
 
 class Program(Protocol):
     """A jitted function."""
@@ -131,6 +134,12 @@ def imagining(target: Target) -> Iterator[None]:
 def is_imagined() -> bool:
     """Whether this is a dry run."""
     return _target.get() is not None
+
+
+def lower(program: jax.stages.Traced) -> jax.stages.Lowered:
+    """For the platform at hand, or the imagined one."""
+    target = _target.get()
+    return program.lower(lowering_platforms=(PLATFORMS[target.platform],) if target else None)
 
 
 def replicated() -> NamedSharding:

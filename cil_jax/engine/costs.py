@@ -52,11 +52,12 @@ def flops(jaxpr: Any) -> int:
     total = 0
     for equation in jaxpr.eqns:
         turns = equation.params["length"] if equation.primitive.name == "scan" else 1
-        total += 2 * _multiplications(equation) + turns * sum(map(flops, jaxprs_in_params(equation.params)))
+        total += 2 * multiplications(equation) + turns * sum(map(flops, jaxprs_in_params(equation.params)))
     return total
 
 
-def _multiplications(equation: Any) -> int:
+def multiplications(equation: Any) -> int:
+    """Those of a product or a convolution. XLA's own count misses whatever it leaves to cuDNN."""
     options = equation.params
     if equation.primitive.name == "dot_general":
         (summed_axes, _), _ = options["dimension_numbers"]

@@ -1,12 +1,11 @@
 """Compiling for H100s on a machine that has none. It shows what the compiler makes, and nothing about time."""
 
 import os
-from typing import Any
 
 import jax
 from jax.experimental import topologies
 
-_DEVICES_PER_HOST = 8
+MEMORY = 84_942_979_072
 # An H100 SXM's published properties, as XLA's GpuTargetConfigProto.
 _DESCRIPTION = """
 platform_name: "CUDA"
@@ -39,10 +38,15 @@ def load_plugin() -> None:
         del os.environ[_SKIP_CHECK]
 
 
-def devices(count: int) -> tuple[Any, ...]:
-    """Devices that can be compiled for and not run on, in hosts of eight. There are none without the plugin."""
-    hosts = -(-count // _DEVICES_PER_HOST)
-    topology = f"1x{hosts}x{min(count, _DEVICES_PER_HOST)}"
+def usable_memory() -> int:
+    """JAX takes three quarters of a GPU's memory, unless the environment gives it another share."""
+    share = os.environ.get("XLA_CLIENT_MEM_FRACTION") or os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") or 0.75
+    return int(float(share) * MEMORY)
+
+
+def devices(count: int, per_host: int = 8) -> tuple[jax.Device, ...]:
+    """Devices that can be compiled for and not run on. There are none without the plugin."""
+    topology = f"1x{-(-count // per_host)}x{min(count, per_host)}"
     try:
         found = topologies.get_topology_desc(platform="cuda", target_config=_DESCRIPTION, topology=topology)
     except NotImplementedError:  # What JAX raises for a platform that has no plugin.

@@ -189,7 +189,7 @@ def _concluded(job: Job, label: str, before: Progress, stretch: _Stretch, ending
     is_whole = stretch.reached == steps.stop
     means = {name: total / steps.stop for name, total in totals.items()}
     if is_whole:
-        means |= {name: value.tolist() for name, value in ending.items() if name != ENDED}
+        means |= {name: float(value) for name, value in ending.items() if name != ENDED}
     if not finite or not np.isfinite(list(means.values())).all():
         raise DivergedError(
             f"{label}: the loss or the weights stopped being finite in epoch {epoch + 1}."

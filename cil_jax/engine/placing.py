@@ -12,8 +12,8 @@ from cil_jax.devices.placement import Placement
 from cil_jax.engine import costs, stacking
 from cil_jax.engine.stacking import Stack
 
-Measure = Callable[[jax.stages.Traced], int | None]
-"""The bytes that a program takes on a device, or None if the compiler refuses it as too large."""
+Measure = Callable[[jax.stages.Traced, int], int | None]
+"""From a program and its groups' width to the bytes that it takes on a device. None if the compiler refuses it."""
 
 _CPU_BYTES = 2**30
 # The rest is for what the runs themselves keep on the device.
@@ -24,7 +24,7 @@ def place(
     jobs: Sequence[Job],
     keys: Sequence[PRNGKeyArray],
     steps_done: Sequence[int],
-    measure: Measure = lambda traced: costs.compiled_bytes(traced.lower().compile),
+    measure: Measure = lambda traced, width: costs.compiled_bytes(traced.lower().compile),
 ) -> Stack | None:
     """Jobs of one `stacking.signature` as a stack, or None if each had better have all devices in turn."""
     devices = mesh.device_count()
@@ -50,7 +50,7 @@ def place(
 
 def _parts(stack: Stack, measure: Measure) -> int:
     """Into how many the stack's step must be cut to fit. If it fits, the program just measured is the one that runs."""
-    if (needed := measure(stack.traced()["step"])) is None:
+    if (needed := measure(stack.traced()["step"], stack.placement.width)) is None:
         return 2
     carries = sum(shape.size * shape.dtype.itemsize for shape in jax.tree.leaves(stack.shapes.carry))
     # A device holds its own carries twice more between epochs, and among several hosts gets everyone's.

@@ -96,7 +96,7 @@ def traced(job: Job, key: PRNGKeyArray) -> dict[str, jax.stages.Traced]:
 
 def fingerprint(job: Job, key: PRNGKeyArray) -> str:
     """A hash of the job's programs and all their inputs. Equal hashes mean the same computation."""
-    texts = [program.lower().as_text() for program in traced(job, key).values()]
+    texts = [mesh.lower(program).as_text() for program in traced(job, key).values()]
     digest = hashlib.sha256(repr([job.steps, job.steps_per_epoch, *texts]).encode())
     if isinstance(job.feed, Stream):
         digest.update(job.feed.digest)

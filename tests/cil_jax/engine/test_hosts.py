@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+from dataclasses import dataclass
 from unittest import mock
 
 import jax
@@ -8,7 +9,7 @@ import pytest
 
 from benchmarks import processes
 from cil_jax.cli.main import main
-from cil_jax.devices import hosts
+from cil_jax.devices import hosts, mesh
 from tests import tiny
 
 # Epochs of a few steps, in which rounding has no time to grow. Five test images a class fill no whole batch.
@@ -112,3 +113,59 @@ def test_a_sweep_spread_over_two_processes_has_the_scores_of_one(tmp_path):
     processes.finish(two, processes=2)
     for folder in ("pirl.top_k=2", "pirl.top_k=5", "pirl.top_k=9"):
         assert losses(tmp_path / "2/sweep" / folder) == pytest.approx(losses(tmp_path / "1/sweep" / folder), rel=1e-3)
+
+
+OPEN_MPI = {"OMPI_COMM_WORLD_LOCAL_RANK": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "4"}
+SLURM = {"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_NUM_NODES": "2", "SLURM_LOCALID": "2"}
+
+
+@pytest.mark.parametrize(
+    ("host", "variables", "gpu"),
+    [
+        ("first", {}, None),
+        ("127.0.0.1", {}, 6),
+        ("127.0.0.1", {"CUDA_VISIBLE_DEVICES": "4,5"}, None),
+        ("first", OPEN_MPI, 2),
+        ("first", OPEN_MPI | {"JAX_LOCAL_DEVICE_IDS": "4,5"}, None),
+        ("first", SLURM | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, 2),
+        ("first", SLURM | {"CUDA_VISIBLE_DEVICES": "0"}, None),
+        ("first", SLURM | {"SLURM_STEP_NUM_NODES": "8", "SLURM_LOCALID": "0"}, None),
+    ],
+)
+def test_processes_that_share_a_host_take_one_gpu_each(host, variables, gpu, monkeypatch):
+    monkeypatch.setattr(mesh, "prepare", lambda: None)
+    with mock.patch.dict("os.environ", variables, clear=True), mock.patch.object(jax.distributed, "initialize") as join:
+        hosts.connect(f"{host}:1234", 8, 6)
+    assert join.call_args.kwargs["local_device_ids"] == gpu
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: int
+    slice_index: int
+    process_index: int = 0
+    platform: str = "gpu"
+    device_kind: str = "H100"
+
+
+def test_the_mesh_spans_gpu_hosts_each_of_which_is_a_slice():
+    devices = [Gpu(number, number % 2, number % 2) for number in range(8)]
+    assert [device.id for device in mesh.mesh_of(devices).devices] == [0, 2, 4, 6, 1, 3, 5, 7]
+
+
+@pytest.mark.parametrize(
+    ("platform", "given", "cached"), [("gpu", None, False), ("tpu", None, True), ("gpu", "/shared", True)]
+)
+def test_gpu_hosts_keep_no_compilation_cache_that_only_one_could_read(platform, given, cached, monkeypatch):
+    settings = dict(jax.config.values) | ({"jax_compilation_cache_dir": given} if given else {})
+    monkeypatch.setattr(
+        mesh,
+        "jax",
+        mock.Mock(
+            config=mock.Mock(values=settings, update=settings.__setitem__),
+            default_backend=lambda: platform,
+            process_count=lambda: 2,
+        ),
+    )
+    mesh.prepare()
+    assert bool(settings["jax_compilation_cache_dir"]) == cached

@@ -121,8 +121,8 @@ def an_accelerators_loops_of_ten_steps_stop_at_each_runs_end():
 
 def a_run_too_large_for_one_device_gets_more():
     jobs, sizes = [job(20), job(30), job(40), job(50)], iter([None, 1])
-    assert placing.place(jobs, keys_of(jobs), [0] * 4, lambda _: next(sizes)).placement.width == 2
-    assert placing.place(jobs, keys_of(jobs), [0] * 4, lambda _: 2**40) is None
+    assert placing.place(jobs, keys_of(jobs), [0] * 4, lambda *_: next(sizes)).placement.width == 2
+    assert placing.place(jobs, keys_of(jobs), [0] * 4, lambda *_: 2**40) is None
 
 
 def a_shuffled_feed_in_hyper_is_never_lengthened():
@@ -148,7 +148,7 @@ def test_on_four_devices_stacked_jobs_are_their_own_runs(request):
 
 
 def test_a_compiler_that_refuses_a_stack_for_its_size_gets_a_smaller_one():
-    def measure(traced):
+    def measure(traced, width):
         def as_for_a_tpu():
             if len(traced.out_info[0]["sum"]) > 3:
                 raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: XLA:TPU compile permanent error.")
