@@ -106,6 +106,22 @@ def stackable(jobs: Mapping[int, Job]) -> list[list[int]]:
     return [*groups.values()]
 
 
+def epochs(
+    jobs: Sequence[Job], keys: Sequence[PRNGKeyArray], label: str, starts: Sequence[Progress]
+) -> Iterator[tuple[int, Progress | DivergedError]]:
+    """Drive one `stackable` group, and yield each epoch of each job after that job's position."""
+    if stack := placing.place(jobs, keys, [start.steps_done for start in starts]):
+        for turn in stack.turns:
+            for update in loop.stacked_epochs(stack, turn, label, starts):
+                yield from update.items()
+        return
+    for position, (job, key, start) in enumerate(zip(jobs, keys, starts, strict=True)):
+        try:
+            yield from ((position, progress) for progress in loop.epochs(job, key, label, start))
+        except DivergedError as error:
+            yield position, error
+
+
 def _identity(request: Asked, known: dict[Hashable, PyTree]) -> Hashable:
     job = request.job
     values = job.carry, job.feed, job.hyper, request.key, job.steps, job.steps_per_epoch
@@ -123,7 +139,9 @@ def _compute(jobs: list[Twins]) -> list[PyTree]:
     results = [start.carry for start in starts]
     unfinished = {at: twins[-1].job for at, twins in enumerate(jobs) if starts[at].steps_done < twins[-1].job.steps}
     for group in stackable(unfinished):
-        for position, progress in _epochs([jobs[at][-1] for at in group], [starts[at] for at in group]):
+        leaders = [jobs[at][-1] for at in group]
+        own_jobs, keys = [one.job for one in leaders], [one.key for one in leaders]
+        for position, progress in epochs(own_jobs, keys, leaders[0].label, [starts[at] for at in group]):
             at = group[position]
             *others, request = jobs[at]
             if isinstance(progress, DivergedError):
@@ -141,18 +159,3 @@ def _start(twins: Twins) -> Progress:
     for other in others if request.job.shared else ():
         other.ledger.reuse(other)
     return request.ledger.resume(request) or request.ledger.borrow(request) or Progress(0, request.job.carry)
-
-
-def _epochs(requests: Sequence[Request], starts: Sequence[Progress]) -> Iterator[tuple[int, Progress | DivergedError]]:
-    """Each epoch of each request, after that request's position."""
-    jobs, keys, label = [one.job for one in requests], [one.key for one in requests], requests[0].label
-    if stack := placing.place(jobs, keys, [start.steps_done for start in starts]):
-        for turn in stack.turns:
-            for update in loop.stacked_epochs(stack, turn, label, starts):
-                yield from update.items()
-        return
-    for position, (job, key, start) in enumerate(zip(jobs, keys, starts, strict=True)):
-        try:
-            yield from ((position, progress) for progress in loop.epochs(job, key, label, start))
-        except DivergedError as error:
-            yield position, error

@@ -169,3 +169,20 @@ def test_gpu_hosts_keep_no_compilation_cache_that_only_one_could_read(platform, 
     )
     mesh.prepare()
     assert bool(settings["jax_compilation_cache_dir"]) == cached
+
+
+def test_a_sweep_that_is_killed_on_two_processes_ends_on_four_devices_as_its_own_runs(tmp_path):
+    short = SHORT | {"stages": 1, "train__learning_rate": 0.02, "method": "finetune", "checkpoint_seconds": 0}
+    (sweep := tmp_path / "three.py").write_text(
+        "from cil_jax import Sweep\ndef get_sweep():\n    return Sweep('uahr/demo', variants={"
+        "'a': {'data.order': 1, 'train.epochs': 1}, 'b': {'train.epochs': 2}, 'c': {'seed': 1, 'train.epochs': 1}})"
+    )
+    flags = [flag for flag in tiny.arguments("uahr/demo", tmp_path / "sweep", **short)[2:] if ".epochs" not in flag]
+    with processes.started(["sweep", str(sweep), *flags], 2) as running:
+        tiny.wait_for(tmp_path / "sweep/b/checkpoints/jobs/0/train", running[0])
+        tiny.wait_for(tmp_path / "sweep/a/metrics.jsonl", running[0])
+    assert not (tmp_path / "sweep/c/results.json").exists()
+    processes.finish(["sweep", str(sweep), *flags], devices=4)
+    for name, own in {"a": {"data__order": 1}, "b": {"train__epochs": 2}, "c": {"seed": 1}}.items():
+        assert main(tiny.arguments("uahr/demo", tmp_path / "own" / name / "run", **short | own)) == 0
+        assert losses(tmp_path / "sweep" / name) == pytest.approx(losses(tmp_path / "own" / name / "run"), rel=1e-4)
