@@ -48,9 +48,9 @@ class Bucket(ThreadingHTTPServer):
                 items.append(self.objects[name].resource)
         return {"kind": "storage#objects", "items": items, "prefixes": sorted(folders)}
 
-    def refusal(self, method, name, query):
+    def meets(self, name, query):
         generation = self.objects[name].resource["generation"] if name in self.objects else "0"
-        return self.before(method, name) or (412 if query.get("ifGenerationMatch", generation) != generation else None)
+        return query.get("ifGenerationMatch", generation) == generation
 
     def handle_error(self, *args):
         """A client that is killed leaves its connection broken."""
@@ -81,12 +81,14 @@ class Handler(BaseHTTPRequestHandler):
             return 404, b""
         if found[1] == "/upload":
             return self.upload(query, body)
-        if not (name := unquote(found[3])):
+        if status := bucket.before(self.command, name := unquote(found[3])):
+            return status, b""
+        if not name:
             return 200, bucket.listing(query) if found[2] else {"kind": "storage#bucket", "name": NAME}
         if name not in bucket.objects:
             return 404, b""
-        if status := bucket.refusal(self.command, name, query):
-            return status, b""
+        if not bucket.meets(name, query):
+            return 412, b""
         if self.command == "DELETE":
             del bucket.objects[name]
             return 204, b""
@@ -110,8 +112,10 @@ class Handler(BaseHTTPRequestHandler):
             boundary = b"\n--" + re.search(r'boundary="(.*)"', self.headers["Content-Type"])[1].encode()
             description, body = (part.partition(b"\n\n")[2] for part in (b"\n" + body).split(boundary)[1:3])
             resource = json.loads(description)
-        if status := bucket.refusal("POST", resource["name"], query):
+        if status := bucket.before("POST", resource["name"]):
             return status, b""
+        if not bucket.meets(resource["name"], query):
+            return 412, b""
         return 200, bucket.put(resource["name"], body, resource.get("metadata"))
 
 

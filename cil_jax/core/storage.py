@@ -41,6 +41,15 @@ def in_bucket(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).startswith(BUCKET)
 
 
+def require_reachable(folder: Path) -> None:
+    """Refuse a place in a bucket that this machine may not read."""
+    try:
+        if in_bucket(folder):
+            folder.exists()
+    except Exception as error:  # The client, its credentials and its HTTP library each raise their own kinds.
+        raise InputError(f"cannot reach {folder}; check this machine's credentials. Cause: {error}") from error
+
+
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, or nothing if there is none."""
     return sorted(folder.iterdir()) if folder.is_dir() else []

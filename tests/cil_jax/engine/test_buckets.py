@@ -122,7 +122,14 @@ def test_a_holder_sees_what_the_one_before_it_wrote(bucket):
         assert [path.name for path in storage.entries(place(WORKDIR))] == [".lock", "first", "second"]
 
 
-@pytest.mark.parametrize(("workdir", "cause"), [("gs://other/run", "no such bucket"), (WORKDIR, "Forbidden")])
-def test_a_bucket_that_cannot_be_written_is_named_before_any_training(bucket, workdir, cause, capsys):
-    bucket.before = lambda method, name: 403 if method == "POST" else None
+@pytest.mark.parametrize(
+    ("workdir", "statuses", "cause"),
+    [
+        ("gs://other/run", {}, "no such bucket"),
+        (WORKDIR, {"POST": 403}, "Forbidden"),
+        (WORKDIR, {"GET": 401}, "credent"),
+    ],
+)
+def test_a_bucket_that_cannot_be_used_is_named_before_any_training(bucket, workdir, statuses, cause, capsys):
+    bucket.before = lambda method, name: statuses.get(method)
     assert cause in tiny.refusal(capsys, arguments(workdir))
