@@ -7,7 +7,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from cil_jax.core.types import PyTree
 
 Metrics = dict[str, Array]
 Step = Callable[[PyTree, PyTree, PyTree], tuple[PyTree, Metrics]]

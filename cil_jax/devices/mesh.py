@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import jax
 import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import PyTree
 
 from cil_jax.core.cache import cache_dir
+from cil_jax.core.types import PyTree
 from cil_jax.devices import cpu, open_files
 from cil_jax.devices.allocator import keep_freed_memory
 

@@ -14,6 +14,6 @@ def exact() -> AbstractContextManager[None]:
     return jax.default_matmul_precision("highest")
 
 
-def suited_to(*dtypes: DTypeLike) -> AbstractContextManager[None]:
-    """`exact`, if any of these networks' types is float32. A CPU needs no telling."""
-    return exact() if not mesh.on_cpu() and any(jnp.dtype(dtype) == jnp.float32 for dtype in dtypes) else nullcontext()
+def suited_to(dtype: DTypeLike) -> AbstractContextManager[None]:
+    """`exact`, for a network in float32. A CPU needs no telling."""
+    return exact() if jnp.dtype(dtype) == jnp.float32 and not mesh.on_cpu() else nullcontext()

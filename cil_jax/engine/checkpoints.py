@@ -127,10 +127,20 @@ class Series:
             except DamagedError:
                 if not repair:
                     raise
-                storage.remove_tree(damaged := self.folder / f"{number}.damaged")
-                (path := self.folder / str(number)).rename(damaged)
+                path = self._set_aside(number)
                 print(f"checkpoint {path} is damaged; renamed it, and going on from the one before", file=sys.stderr)
         return None
+
+    def _set_aside(self, number: int) -> Path:
+        """Move a damaged checkpoint out of the series, and return where it was."""
+        path, damaged = self.folder / str(number), self.folder / f"{number}.damaged"
+        storage.remove_tree(damaged)
+        if storage.in_bucket(path):
+            storage.copy_tree(path, damaged)
+            self._remove(number)
+        else:
+            path.rename(damaged)
+        return path
 
     def _remove(self, number: int) -> None:
         """Leaves neither the checkpoint nor anything that a killed save had begun."""
@@ -138,7 +148,7 @@ class Series:
         if not (path := self.folder / str(number)).exists():
             return
         if storage.in_bucket(path):
-            (path / _LAST_FILE).unlink(missing_ok=True)
+            storage.remove_file(path / _LAST_FILE)
         else:
             path = path.rename(self._aside)
         storage.remove_tree(path)

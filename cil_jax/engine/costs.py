@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import JaxprEqn, Literal, Var
 
 _KERNELS = frozenset({"fusion", "custom-call", "sort", "copy"})
 _COLLECTIVES = frozenset({"all-reduce", "all-gather", "all-to-all", "collective-permute", "reduce-scatter"})
@@ -29,7 +30,8 @@ def operations(text: str) -> dict[str, int]:
 
 def bytes_per_device(compiled: jax.stages.Compiled) -> int:
     """The program's inputs, which include the data on the device, its temporaries and its outputs."""
-    needs: Any = compiled.memory_analysis()
+    needs = compiled.memory_analysis()
+    assert needs is not None
     outputs = needs.output_size_in_bytes - needs.alias_size_in_bytes
     return needs.argument_size_in_bytes + needs.temp_size_in_bytes + outputs
 
@@ -44,28 +46,22 @@ def compiled_bytes(compile_program: Callable[[], jax.stages.Compiled]) -> int | 
         return None
 
 
-def flops(jaxpr: Any) -> int:
-    """Two for each multiplication in a traced program's products and convolutions.
-
-    XLA's own count misses whatever it leaves to cuDNN, and all turns of a loop but one.
-    """
-    total = 0
-    for equation in jaxpr.eqns:
-        turns = equation.params["length"] if equation.primitive.name == "scan" else 1
-        total += 2 * multiplications(equation) + turns * sum(map(flops, jaxprs_in_params(equation.params)))
-    return total
+def shaped(atom: Var | Literal) -> ShapedArray:
+    """The shape and the type of a traced value. One that is no array counts as empty."""
+    return atom.aval if isinstance(atom.aval, ShapedArray) else ShapedArray((0,), np.dtype(bool))
 
 
-def multiplications(equation: Any) -> int:
+def multiplications(equation: JaxprEqn) -> int:
     """Those of a product or a convolution. XLA's own count misses whatever it leaves to cuDNN."""
     options = equation.params
     if equation.primitive.name == "dot_general":
+        left, result = shaped(equation.invars[0]), shaped(equation.outvars[0])
         (summed_axes, _), _ = options["dimension_numbers"]
-        terms = math.prod(equation.invars[0].aval.shape[axis] for axis in summed_axes)
-        return equation.outvars[0].aval.size * terms
+        terms = math.prod(left.shape[axis] for axis in summed_axes)
+        return result.size * terms
     if equation.primitive.name == "conv_general_dilated":
-        kernel, filter_axis = equation.invars[1].aval, options["dimension_numbers"].rhs_spec[0]
+        kernel, filter_axis = shaped(equation.invars[1]), options["dimension_numbers"].rhs_spec[0]
         terms = kernel.size // kernel.shape[filter_axis]
         # A strided convolution's gradient spreads its input out with zeros, which need no multiplying.
-        return equation.outvars[0].aval.size * terms // math.prod(options["lhs_dilation"])
+        return shaped(equation.outvars[0]).size * terms // math.prod(options["lhs_dilation"])
     return 0

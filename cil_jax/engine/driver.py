@@ -5,11 +5,12 @@ from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Se
 from contextlib import nullcontext
 from typing import Protocol, TypeVar
 
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
 from cil_jax.core import sharing
 from cil_jax.core.errors import DivergedError, Preempted
 from cil_jax.core.job import Job
+from cil_jax.core.types import PyTree
 from cil_jax.devices import mesh, preemption
 from cil_jax.engine import loop, placing, programs, stacking
 from cil_jax.engine.ledger import Ledger, Request

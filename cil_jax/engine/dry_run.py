@@ -1,6 +1,8 @@
 """Checking a config for hardware that need not be at hand."""
 
-from typing import Any
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import jax
 from jaxtyping import PRNGKeyArray
@@ -8,79 +10,109 @@ from ml_collections import ConfigDict
 
 from cil_jax.core.config import set_in_vain
 from cil_jax.core.errors import InputError, unknown
-from cil_jax.core.job import Job, drive
-from cil_jax.devices import mesh
-from cil_jax.engine import costs, h100, programs
+from cil_jax.core.job import Job, drive, stage_keys, with_keys
+from cil_jax.core.types import Json, PyTree
+from cil_jax.devices import mesh, products
+from cil_jax.engine import forecast, h100
 from cil_jax.engine.building import unread_notice
+from cil_jax.engine.forecast import Forecast, Rehearsed
 from cil_jax.engine.ledger import say
 from cil_jax.engine.runner import Experiment
-from cil_jax.parts.method import Method, Stage
+from cil_jax.parts.method import Method, Stage, State
 
-# From what users say to what JAX lowers for.
-PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "tpu": "tpu"}
+# The bytes of one device, as JAX's `tpu_info` has them.
+_TPUS = {"tpu-v4": 34.4e9, "tpu-v5e": 17.2e9, "tpu-v5p": 103e9, "tpu-v6e": 34.4e9, "tpu-v7x": 103e9}
 _MOST_DEVICES = 65_536
 # Later stages are padded to the shapes of the second, and share its programs.
 _STAGES = 2
 
 
-def dry_run(config: ConfigDict, platform: str | None, devices: int | None) -> dict[str, Any]:
+def dry_run(config: ConfigDict, platform: str | None, devices: int | None) -> Json:
     """See `cil_jax.dry_run`."""
-    mesh.prepare()
-    target = find_target(platform, devices)
-    with mesh.imagining(target):
+    with imagining(platform, devices) as target:
         experiment = Experiment(config)
         method, jobs = experiment.method, []
-        state: Any = method.init(jax.random.key(0))
+        state = method.init(jax.random.key(0))
         for index in range(min(_STAGES, experiment.stages)):
             state, found = lower_stage(method, state, experiment.stage(index, state), target)
             jobs += found
-    for notice in unread_notice(config.method, set_in_vain(config, experiment.read)):
-        say(notice)
-    weights = method.encoder.weights.variables if method.encoder.weights else state.encoder
+        for notice in unread_notice(config.method, set_in_vain(config, experiment.read)):
+            say(notice)
+        return summary(experiment, jobs, target, platform)
+
+
+@contextmanager
+def imagining(platform: str | None, devices: int | None) -> Iterator[mesh.Target]:
+    """Within the block, experiments are made for this hardware."""
+    mesh.prepare()
+    with mesh.imagining(target := find_target(platform, devices)):
+        yield target
+
+
+def find_target(platform: str | None, devices: int | None) -> mesh.Target:
+    """The hardware asked for, and for the rest what is at hand."""
+    if platform is not None and platform not in (known := [*mesh.PLATFORMS, *_TPUS]):
+        raise unknown("platform", platform, known)
+    if devices is not None and not 1 <= devices <= _MOST_DEVICES:
+        raise InputError(f"the number of devices must be from 1 to {_MOST_DEVICES}, not {devices}")
+    if platform == "gpu":
+        h100.load_plugin()
+    memories = _TPUS | {"tpu": max(_TPUS.values()), "gpu": h100.usable_memory(), "cpu": 0}
+    memory = mesh.memory() if platform is None else int(memories[platform]) or None
+    kind, devices = (platform or jax.default_backend()).partition("-")[0], devices or jax.device_count()
+    return mesh.Target(kind, devices, h100.devices(devices) if kind == "gpu" else (), memory)
+
+
+def lower_stage(method: Method, state: State, stage: Stage, target: mesh.Target) -> tuple[State, list[Forecast]]:
+    """Lower each of a stage's jobs, and go on as if it had changed nothing. Returns the state and the jobs' sizes."""
+    found: list[Forecast] = []
+
+    def lower(job: Job, key: PRNGKeyArray) -> PyTree:
+        found.append(forecast.of_job(stage.index, job, key, target))
+        return mesh.replicate(job.carry)
+
+    key = jax.random.key(0)
+    with products.suited_to(method.encoder.network.dtype):
+        return drive(method.learn(state, stage, key), key, lower), found
+
+
+def lower_together(experiments: Mapping[str, Experiment], target: mesh.Target) -> list[Forecast]:
+    """The jobs of runs that advance side by side, each with its runs' names and devices."""
+    with ExitStack() as stack:
+        for experiment in experiments.values():
+            stack.enter_context(products.suited_to(experiment.method.encoder.network.dtype))
+        return forecast.of_sweep([_rehearsal(name, experiment) for name, experiment in experiments.items()], target)
+
+
+def summary(experiment: Experiment, jobs: list[Forecast], target: mesh.Target, platform: str | None) -> Json:
+    """A dry run's result.
+
+    Raises:
+        InputError: If a job cannot fit.
+    """
+    forecast.require_fit(jobs, target)
+    notes, most = forecast.small_batches(jobs), max((job["bytes_per_device"] for job in jobs), default=0)
+    if platform == "tpu" and (small := [name for name, memory in _TPUS.items() if memory < most]):
+        notes.append(f"An estimated {most / 1e9:,.1f} GB a device is too much for {', '.join(small)}")
+    encoder, key = experiment.method.encoder, jax.random.key(0)
+    weights = encoder.weights.variables if encoder.weights else jax.eval_shape(encoder.init, key)
     return {
         "platform": target.platform,
         "devices": target.devices,
+        "memory_per_device": target.memory,
         "compiled_for": target.described[0].device_kind if target.described else None,
         "data": experiment.benchmark.layout.data,
         "stages": experiment.stages,
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(weights["params"])),
         "jobs": jobs,
+        "notes": notes,
     }
 
 
-def find_target(platform: str | None, devices: int | None) -> mesh.Target:
-    """The hardware asked for, and for the rest what is at hand."""
-    if platform is not None and platform not in PLATFORMS:
-        raise unknown("platform", platform, PLATFORMS)
-    if devices is not None and not 1 <= devices <= _MOST_DEVICES:
-        raise InputError(f"the number of devices must be from 1 to {_MOST_DEVICES}, not {devices}")
-    if platform == "gpu":
-        h100.load_plugin()
-    platform, devices = platform or jax.default_backend(), devices or jax.device_count()
-    return mesh.Target(platform, devices, h100.devices(devices) if platform == "gpu" else ())
-
-
-def lower_stage(method: Method, state: Any, stage: Stage, target: mesh.Target) -> tuple[Any, list[dict[str, Any]]]:
-    """Lower each of a stage's jobs, and go on as if it had changed nothing. Returns the state and the jobs' sizes."""
-    found: list[dict[str, Any]] = []
-
-    def lower(job: Job, key: PRNGKeyArray) -> Any:
-        batch = job.items_per_step if job.unit == "img" else None
-        sizes = {"steps": job.steps, "batch": batch, "batch_per_device": batch and batch // target.devices}
-        found.append({"stage": stage.index, "job": job.name, **sizes, **_costs(job, key, target)})
-        return mesh.replicate(job.carry)
-
-    key = jax.random.key(0)
-    return drive(method.learn(state, stage, key), key, lower), found
-
-
-def _costs(job: Job, key: PRNGKeyArray, target: mesh.Target) -> dict[str, int | None]:
-    """Lower all of a job's programs, and compile them where that is possible. The counts are those of one step."""
-    traced, platforms = programs.traced(job, key), (PLATFORMS[target.platform],)
-    lowered = {name: program.lower(lowering_platforms=platforms) for name, program in traced.items()}
-    flops = costs.flops(traced["step"].jaxpr) // programs.traced_steps(job)
-    if not target.described:
-        return {"kernels": None, "collectives": None, "flops": flops, "bytes_per_device": None}
-    compiled = {name: h100.compiled(program) for name, program in lowered.items()}
-    most_bytes = max(map(costs.bytes_per_device, compiled.values()))
-    return {**costs.operations(compiled["step"].as_text() or ""), "flops": flops, "bytes_per_device": most_bytes}
+def _rehearsal(name: str, experiment: Experiment) -> Generator[Rehearsed, PyTree, None]:
+    seed, method = experiment.config.seed, experiment.method
+    state = method.init(stage_keys(seed, 0)[0])
+    for index in range(min(_STAGES, experiment.stages)):
+        _, method_key, jobs_key = stage_keys(seed, index)
+        jobs = method.learn(state, experiment.stage(index, state), method_key)
+        state = yield from with_keys(jobs, jobs_key, partial(Rehearsed, name, index))

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from cil_jax.engine import costs
@@ -146,5 +145,5 @@ def _sums_over_batch(equation: JaxprEqn, inputs: list[_Value]) -> bool:
 
 
 def _size(variable: Var) -> int:
-    array = variable.aval
-    return array.size * array.dtype.itemsize if isinstance(array, ShapedArray) else 0
+    array = costs.shaped(variable)
+    return array.size * array.dtype.itemsize

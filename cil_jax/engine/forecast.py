@@ -7,10 +7,11 @@ from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import Job
+from cil_jax.core.types import PyTree
 from cil_jax.devices import mesh
 from cil_jax.engine import costs, driver, estimates, h100, placing, programs
 

@@ -14,9 +14,8 @@ from cil_jax.core import checksums, storage
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import Job, Stream
 from cil_jax.core.types import Callback
-from cil_jax.devices import hosts
 from cil_jax.devices.hosts import on_first
-from cil_jax.engine import checkpoints, locking, migrations, programs, workdir
+from cil_jax.engine import checkpoints, migrations, programs, workdir
 from cil_jax.engine.checkpoints import Checkpoint, Series
 from cil_jax.engine.log import MetricsLog
 from cil_jax.engine.loop import Progress
@@ -56,7 +55,6 @@ class Ledger:
     ) -> None:
         self._folder, self._config, self._started, self._neighbours = folder, config, started, neighbours
         self._code, self._history = code, code_history(folder)
-        self._lease = locking.Lease(folder) if hosts.is_first() else None
         self._log = MetricsLog(folder, callback)
         self._earlier_seconds = 0.0
         self._reused: list[str] = []
@@ -137,8 +135,6 @@ class Ledger:
     @on_first
     def save(self) -> None:
         """Write all that is unsaved, oldest first: a job's checkpoint needs the results that the job started from."""
-        if self._lease:
-            self._lease.check()
         self._log.flush()
         if self._unsaved_stage:
             index, state, results = self._unsaved_stage

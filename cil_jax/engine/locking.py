@@ -40,8 +40,3 @@ def _on_disk(folder: Path, wait: bool) -> filelock.AcquireReturnProxy:
             raise InputError(f"workdir {folder} is in use by another run") from None
         print(f"Waiting for another command to finish with {folder}", file=sys.stderr)
         return guard.acquire()
-
-
-class Lease:
-    def __init__(self, workdir: Path) -> None: ...
-    def check(self) -> None: ...

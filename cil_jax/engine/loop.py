@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
 from cil_jax.core.errors import DivergedError, Preempted
 from cil_jax.core.job import ENDED, Job, Metrics, Stream
+from cil_jax.core.types import PyTree
 from cil_jax.devices import mesh, preemption
 from cil_jax.devices.progress import progress_bar
 from cil_jax.engine.programs import device_feed, programs, stride

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray
 
 from cil_jax.core.job import EndEpoch, Feed, Job, Metrics, Step, Stream
+from cil_jax.core.types import PyTree
 from cil_jax.devices import mesh
 
 # The most steps in one call of a compiled loop, which no signal can interrupt.

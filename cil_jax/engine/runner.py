@@ -9,13 +9,14 @@ from typing import NamedTuple
 import jax
 from ml_collections import ConfigDict
 
+from cil_jax.core import storage
 from cil_jax.core.catalogue import load_method
 from cil_jax.core.config import load_config
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import stage_keys, with_keys
 from cil_jax.core.options import Reader, RunOptions
 from cil_jax.core.types import Callback
-from cil_jax.devices import hosts, mesh
+from cil_jax.devices import hosts, mesh, products
 from cil_jax.engine import locking, manifest, migrations, overwriting, workdir
 from cil_jax.engine.benchmark import Record
 from cil_jax.engine.building import build_method
@@ -52,6 +53,7 @@ class Experiment:
         self._manifest: manifest.Manifest = {}
         self.read = {"setting", "method"}  # All that is known until the method is made.
         if folder:
+            hosts.on_first(storage.require_reachable)(folder)
             self._code = sources.code_of(config)
             hosts.require_same("config", workdir.identity(config) | {"stages": run.stages, "reuse": run.reuse})
             hosts.require_same("version of the code", self._code.files)
@@ -98,8 +100,9 @@ class Experiment:
     def opened(
         self, folder: Path, started: float, neighbours: Sequence[Path] = (), callback: Callback | None = None
     ) -> Iterator[Ledger]:
-        """Claim the workdir, and give its ledger."""
+        """Claim the workdir, and give its ledger. Until it is closed, products are as exact as the encoder's."""
         with ExitStack() as stack:
+            stack.enter_context(products.suited_to(self.method.encoder.network.dtype))
 
             @hosts.on_first
             def claim() -> None:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray
 
 from cil_jax.core import sharing
 from cil_jax.core.job import EndEpoch, Extensible, Job, Metrics, Step, Stream
+from cil_jax.core.types import PyTree
 from cil_jax.devices import mesh
 from cil_jax.devices.placement import Placement, Stacked
 from cil_jax.engine import programs

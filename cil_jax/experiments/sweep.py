@@ -11,9 +11,9 @@ from cil_jax.core import sharing, storage
 from cil_jax.core.config import set_in_vain
 from cil_jax.core.errors import DivergedError, InputError
 from cil_jax.core.sweep import Member
-from cil_jax.core.types import Callback
+from cil_jax.core.types import Callback, Json
 from cil_jax.devices import hosts, mesh
-from cil_jax.engine import locking, workdir
+from cil_jax.engine import dry_run, locking, workdir
 from cil_jax.engine.building import unread_notice
 from cil_jax.engine.driver import drive_all
 from cil_jax.engine.ledger import say
@@ -33,12 +33,7 @@ def run_sweep(
     mesh.prepare()
     hosts.connect_if_launched()
     _check_folder(folder)
-    with sharing.scope():
-        experiments = []
-        for member in members:
-            with _naming(member):
-                experiments.append(Experiment(member.config, folder / member.folder, rerun))
-    distinct.check(members, [experiment.read for experiment in experiments])
+    experiments = _checked(members, folder, rerun)
     entries = [{key: value for key, value in one._asdict().items() if key != "config"} for one in members]
     outcomes: list[Any] = []
     with ExitStack() as stack:
@@ -53,16 +48,41 @@ def run_sweep(
             experiment.start_afresh(folder / member.folder)
         for notice in dict.fromkeys(experiment.notice for experiment in experiments if experiment.notice):
             say(notice)
-        read = {key for experiment in experiments for key in experiment.read}
-        in_vain = dict.fromkeys(key for member in members for key in set_in_vain(member.config, read))
-        for notice in unread_notice("the sweep", in_vain):
-            say(notice)
+        _name_unread_keys(members, experiments)
         for first in range(0, len(members), _WAVE):
             outcomes += _run_wave(members[first : first + _WAVE], experiments[first : first + _WAVE], folder, callback)
         for entry, outcome in zip(entries, outcomes, strict=True):
             entry["error"] = str(outcome) if isinstance(outcome, DivergedError) else None
         _conclude(folder, entries)
     return [entry | {"results": None if entry["error"] else out} for entry, out in zip(entries, outcomes, strict=True)]
+
+
+def dry_sweep(members: Sequence[Member], platform: str | None, devices: int | None) -> Json:
+    """See `cil_jax.dry_sweep`."""
+    with dry_run.imagining(platform, devices) as target:
+        experiments, jobs = _checked(members), []
+        _name_unread_keys(members, experiments)
+        named = [(member.folder, experiment) for member, experiment in zip(members, experiments, strict=True)]
+        for first in range(0, len(named), _WAVE):
+            jobs += dry_run.lower_together(dict(named[first : first + _WAVE]), target)
+        return dry_run.summary(experiments[0], jobs, target, platform) | {"runs": [name for name, _ in named]}
+
+
+def _checked(members: Sequence[Member], folder: Path | None = None, rerun: Rerun | None = None) -> list[Experiment]:
+    experiments = []
+    with sharing.scope():
+        for member in members:
+            with _naming(member):
+                experiments.append(Experiment(member.config, folder and folder / member.folder, rerun))
+    distinct.check(members, [experiment.read for experiment in experiments])
+    return experiments
+
+
+def _name_unread_keys(members: Sequence[Member], experiments: Sequence[Experiment]) -> None:
+    read = {key for experiment in experiments for key in experiment.read}
+    in_vain = dict.fromkeys(key for member in members for key in set_in_vain(member.config, read))
+    for notice in unread_notice("the sweep", in_vain):
+        say(notice)
 
 
 def _run_wave(
@@ -100,6 +120,7 @@ def _naming(member: Member) -> Iterator[None]:
 
 @hosts.on_first
 def _check_folder(folder: Path) -> None:
+    storage.require_reachable(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"workdir {folder} is a file")
     if not (folder / workdir.SWEEP_INDEX).exists() and any(

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cil_jax.devices import products
+
 Maps = Float[Array, "n height width channels"]
 Kernel = Float[Array, "k k channels filters"]
 
@@ -14,7 +16,8 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 def convolve(maps: Maps, kernel: Kernel, stride: int) -> Maps:
     """Cross-correlate with an odd square kernel, padding each side by half of it as PyTorch does."""
     padding = [(len(kernel) // 2,) * 2] * 2
-    return jax.lax.conv_general_dilated(maps, kernel, (stride, stride), padding, dimension_numbers=LAYOUT)
+    with products.suited_to(maps.dtype):
+        return jax.lax.conv_general_dilated(maps, kernel, (stride, stride), padding, dimension_numbers=LAYOUT)
 
 
 def pool(maps: Maps) -> Maps:

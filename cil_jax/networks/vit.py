@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cil_jax.devices import products
 from cil_jax.networks import quantisation
 from cil_jax.networks.quantisation import Quantised
 
@@ -84,7 +85,9 @@ class Transformer(nn.Module):
 def _block(block: Block, tokens: Tokens, heads: int, dtype: Any, kept: int | None = None) -> Tokens:
     qkv = _dense(block, "qkv", _norm(block, "norm1", tokens), dtype).astype(dtype)
     query, key, value = qkv.reshape(*qkv.shape[:2], 3, heads, -1).transpose(2, 0, 3, 1, 4)
-    logits = jnp.einsum("nhqd,nhkd->nhqk", query[:, :, :kept] / key.shape[-1] ** 0.5, key, preferred_element_type="f4")
+    scaled = query[:, :, :kept] / key.shape[-1] ** 0.5
+    with products.suited_to(dtype):
+        logits = jnp.einsum("nhqd,nhkd->nhqk", scaled, key, preferred_element_type="f4")
     # The softmax's division waits until after the product, where there are fewer values to divide.
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
     attended = _product(weights, value, dtype) / weights.sum(-1, keepdims=True)
@@ -107,7 +110,8 @@ def _dense(block: Block, name: str, inputs: Tokens, dtype: Any, bounds: tuple[An
 
 
 def _product(left: Array, right: Array, dtype: Any) -> Array:
-    return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
+    with products.suited_to(dtype):
+        return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
 
 def _norm(block: Block, name: str, inputs: Array) -> Array:

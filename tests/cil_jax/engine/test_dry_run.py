@@ -1,13 +1,19 @@
+import functools
 import json
+import re
 from importlib.metadata import entry_points
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import cil_jax
 from benchmarks.compiled import jobs_on_blanks
+from cil_jax import Sweep
 from cil_jax.cli.main import main
 from cil_jax.devices import mesh
-from cil_jax.engine import costs
+from cil_jax.engine import costs, estimates
 from tests import tiny
 
 
@@ -51,7 +57,11 @@ def test_a_steps_flops_are_those_worked_out_by_hand(capsys):
     assert encoding["flops"] == 2 * 64 * (stem + blocks)
     # The images need no gradient, and the schedule adds a product of a few numbers.
     assert pretraining["flops"] == pytest.approx(2 * 64 * (2 * stem + 3 * blocks + 3 * head), abs=10)
-    assert (plan["compiled_for"], pretraining["kernels"], pretraining["bytes_per_device"]) == (None, None, None)
+    assert pretraining["flops_per_device"] == pytest.approx(pretraining["flops"] / 8, abs=10)
+    assert (plan["compiled_for"], pretraining["kernels"]) == (None, None)
+    # Each of seven BatchNorms in a row sums on the way up and on the way down, and the stem's kernel comes last.
+    assert pretraining["exchanges"] == 15
+    assert [note.partition(" are ")[0] for note in plan["notes"]] == ["stage 0 pretrain: 8 images a device"]
 
 
 def test_a_fused_operation_is_no_kernel_and_a_collective_counts_once():
@@ -94,3 +104,59 @@ def test_with_the_cuda_extra_a_gpu_dry_run_compiles():
     assert alone["collectives"] == 0
     assert shared["collectives"] > 9
     assert alone["bytes_per_device"] > shared["bytes_per_device"] > 6000 * 16 * 16 * 3
+
+
+def test_the_estimate_of_memory_is_near_the_compilers_own_count():
+    def step(layers, batch):
+        def loss(layers):
+            return functools.reduce(lambda rows, layer: jnp.tanh(rows @ layer), layers, batch).sum()
+
+        return jax.tree.map(jnp.subtract, layers, jax.grad(loss)(layers))
+
+    traced = jax.jit(step, donate_argnums=0).trace([np.zeros((64, 64), np.float32)] * 20, np.zeros((4096, 64), "f4"))
+    compiled = costs.bytes_per_device(traced.lower().compile())
+    assert estimates.estimate(traced.jaxpr.jaxpr, 1).bytes == pytest.approx(compiled, rel=0.5)
+
+
+def test_a_job_that_cannot_fit_fails_a_dry_run(capsys):
+    large = ["run", "uahr/demo", "--dry-run", "--devices=8", "--config.stages=1", "--config.augment.size=512"]
+    large += ["--config.train.batch_size=2048", "--config.augment.crop=resized"]
+    line = tiny.refusal(capsys, [*large, "--platform=tpu-v5e"])
+    assert re.match(r"cil: stage 0 train needs an estimated \d\d.\d GB on each device for its 256 images", line)
+    assert main([*large, "--platform=tpu"]) == 0
+    assert "GB a device is too much for tpu-v5e" in capsys.readouterr().out
+
+
+def places(job):
+    return [(*place["runs"], place["turn"], place["devices"]) for place in job["placement"]]
+
+
+def test_a_dry_sweep_gives_each_class_order_a_device_and_splits_batches_only_among_spare_ones():
+    orders = Sweep(tiny.config("uahr/demo:finetune", stages=1), repeats={"data.order": range(3)})
+    (few,), (many,) = (cil_jax.dry_sweep(orders, platform="tpu", devices=count)["jobs"] for count in (2, 8))
+    assert [place[1:] for place in places(few)] == [(0, [0]), (0, [1]), (1, [0])]
+    assert [place[1:] for place in places(many)] == [(0, [0, 1]), (0, [2, 3]), (0, [4, 5])]
+    assert {place[0] for place in places(few)} == {f"data.order={order}" for order in range(3)}
+    assert (few["batch_per_device"], few["exchanges"], many["batch_per_device"], many["exchanges"]) == (32, 0, 16, 15)
+    assert few["flops"] == few["flops_per_device"] == many["flops"]
+
+
+def test_a_dry_sweep_has_a_runs_jobs_shows_what_is_shared_and_writes_nothing(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "two.py").write_text(
+        "from cil_jax import Sweep\n"
+        "def get_sweep(): return Sweep('cecplus/demo:prototypes', grid={'train.learning_rate': [0.1, 0.2]},"
+        " repeats={'data.draw': [0, 1]})"
+    )
+    flags = ["--dry-run", "--platform=tpu", "--devices=2", *tiny.arguments("cecplus/demo", "", stages=1)[4:]]
+    assert main(["sweep", "two.py", *flags, "--json"]) == 0
+    swept = json.loads(capsys.readouterr().out)["jobs"]
+    assert main(["run", "cecplus/demo:prototypes", *flags, "--json"]) == 0
+    alone = json.loads(capsys.readouterr().out)["jobs"]
+    assert [[*job] for job in swept] == [[*job, "placement"] for job in alone]
+    assert [(job["job"], job["flops"]) for job in swept] == [(job["job"], job["flops"]) for job in alone]
+    # The draws share an encoder and its features, and the rates do not.
+    assert [[len(place["runs"]) for place in job["placement"]] for job in swept] == [[2, 2], [2, 2]]
+    assert main(["sweep", "two.py", *flags]) == 0
+    assert re.search(r"pretrain +0 +1 +\S+ and 1 more", capsys.readouterr().out)
+    assert [path.name for path in tmp_path.iterdir()] == ["two.py"]

@@ -7,6 +7,7 @@ from unittest import mock
 import jax
 import pytest
 
+import cil_jax
 from benchmarks import processes
 from cil_jax.cli.main import main
 from cil_jax.devices import hosts, mesh
@@ -171,18 +172,19 @@ def test_gpu_hosts_keep_no_compilation_cache_that_only_one_could_read(platform, 
     assert bool(settings["jax_compilation_cache_dir"]) == cached
 
 
-def test_a_sweep_that_is_killed_on_two_processes_ends_on_four_devices_as_its_own_runs(tmp_path):
-    short = SHORT | {"stages": 1, "train__learning_rate": 0.02, "method": "finetune", "checkpoint_seconds": 0}
+def test_a_sweep_that_is_killed_on_two_processes_ends_on_four_devices_as_its_own_runs(tmp_path, capfd):
+    short = SHORT | {"stages": 1, "method": "finetune", "train__batch_size": 64, "train__schedule": "step"}
+    short |= {"train__learning_rate": 0.01, "checkpoint_seconds": 0}
+    variants = {"long": {"train.epochs": 3}, "short": {"train.epochs": 1}, "other": {"train.epochs": 1, "seed": 1}}
     (sweep := tmp_path / "three.py").write_text(
-        "from cil_jax import Sweep\ndef get_sweep():\n    return Sweep('uahr/demo', variants={"
-        "'a': {'data.order': 1, 'train.epochs': 1}, 'b': {'train.epochs': 2}, 'c': {'seed': 1, 'train.epochs': 1}})"
+        f"from cil_jax import Sweep\ndef get_sweep(): return Sweep('uahr/demo', {variants})"
     )
     flags = [flag for flag in tiny.arguments("uahr/demo", tmp_path / "sweep", **short)[2:] if ".epochs" not in flag]
     with processes.started(["sweep", str(sweep), *flags], 2) as running:
-        tiny.wait_for(tmp_path / "sweep/b/checkpoints/jobs/0/train", running[0])
-        tiny.wait_for(tmp_path / "sweep/a/metrics.jsonl", running[0])
-    assert not (tmp_path / "sweep/c/results.json").exists()
+        # The second run of the first turn, by when the first has its checkpoint.
+        tiny.wait_for(tmp_path / "sweep/short/metrics.jsonl", running[0])
     processes.finish(["sweep", str(sweep), *flags], devices=4)
-    for name, own in {"a": {"data__order": 1}, "b": {"train__epochs": 2}, "c": {"seed": 1}}.items():
-        assert main(tiny.arguments("uahr/demo", tmp_path / "own" / name / "run", **short | own)) == 0
-        assert losses(tmp_path / "sweep" / name) == pytest.approx(losses(tmp_path / "own" / name / "run"), rel=1e-4)
+    assert "stage 0 train: resuming at step" in capfd.readouterr().err
+    for name, own in variants.items():
+        cil_jax.run("uahr/demo", alone := tmp_path / name / "run", tiny.overrides("uahr/demo", **short) | own)
+        assert losses(tmp_path / "sweep" / name) == pytest.approx(losses(alone), rel=1e-4)

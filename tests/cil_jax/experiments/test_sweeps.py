@@ -8,7 +8,7 @@ import cil_jax
 from cil_jax import InputError, Sweep
 from cil_jax.cli.main import main
 from cil_jax.core.sweep import load_sweep, members
-from cil_jax.engine import loop, stacking
+from cil_jax.engine import loop, placing
 from tests import tiny
 
 # On so weak an encoder, a high PIRL rate makes all cosines equal, and then rounding decides the accuracy.
@@ -26,13 +26,18 @@ def assert_close(workdir, reference, stage=1):
 @pytest.fixture
 def started(monkeypatch):
     """The name of each job that runs, with its number of variants."""
-    found, epochs = [], loop.epochs
+    found, epochs, stacked_epochs = [], loop.epochs, loop.stacked_epochs
 
-    def counted(job, *args):
-        found.append((job.name, len(jax.tree.leaves(args[-1].carry)[0]) if job.axes else 1))
+    def alone(job, *args):
+        found.append((job.name, 1))
         return epochs(job, *args)
 
-    monkeypatch.setattr(loop, "epochs", counted)
+    def stacked(stack, *args):
+        found.append((stack.jobs[0].name, stack.placement.size))
+        return stacked_epochs(stack, *args)
+
+    monkeypatch.setattr(loop, "epochs", alone)
+    monkeypatch.setattr(loop, "stacked_epochs", stacked)
     return found
 
 
@@ -58,7 +63,7 @@ def test_a_grid_of_traced_values_compiles_once_and_each_variant_is_its_own_run(t
 
 def test_a_sweep_in_chunks_resumes_and_outlives_a_variant_that_diverges(tmp_path, started, monkeypatch, capsys):
     sweep = Sweep(FEW_SHOT, grid={"pirl.learning_rate": [1e-4, 1e30, 3e-4]}, repeats={"seed": [0]})
-    monkeypatch.setattr(stacking, "_chunk_size", lambda *args: 2)
+    monkeypatch.setattr(placing, "_parts", lambda stack, _: 2 if stack.placement.size > 2 else 1)
     cil_jax.run(FEW_SHOT, tmp_path / "pretrained")
     # Five encoding jobs of 19 steps, and then the second epoch of the first chunk.
     tiny.signal_at_poll(monkeypatch, 5 * 19 + 2, signal.SIGTERM)
@@ -89,7 +94,7 @@ def test_seeds_and_switches_of_a_mapped_head_match_their_own_runs(tmp_path, enco
 
 
 def test_chunks_shrink_to_the_memory(tmp_path, started, monkeypatch):
-    monkeypatch.setattr(stacking, "_memory", lambda: 3_500_000)
+    monkeypatch.setattr(placing, "_memory", lambda: 3_500_000)
     cil_jax.sweep(GRID, tmp_path / "sweep", {"data.draw": 0, "stages": 1, "train.epochs": 1})
     assert [size for name, size in started if name == "pirl"] == [2, 2]
 
