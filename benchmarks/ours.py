@@ -19,7 +19,7 @@ from cil_jax.core.cache import cache_dir
 from cil_jax.core.job import Job, Jobs
 from cil_jax.data.feeds import Samples
 from cil_jax.devices import mesh
-from cil_jax.engine import loop, stacking
+from cil_jax.engine import driver, loop
 from cil_jax.engine.building import build_method
 from cil_jax.parts import State, herding
 from cil_jax.parts.method import Spec, Stage
@@ -66,7 +66,7 @@ def _swept(job: Job, key: jax.Array) -> Timed:
 
     def call() -> None:
         with sharing.scope():
-            for _ in stacking.epochs(jobs, [key] * len(jobs), job.name, starts):
+            for _ in driver.epochs(jobs, [key] * len(jobs), job.name, starts):
                 pass
 
     return Timed(call, job.steps)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from cil_jax.api import compare, connect, dry_run, export, learn, load_model, predict, run, sweep
+from cil_jax.api import compare, connect, dry_run, dry_sweep, export, learn, load_model, predict, run, sweep
 from cil_jax.core.catalogue import catalogue, register, register_backbone, register_optimizer
 from cil_jax.core.config import load_config
 from cil_jax.core.errors import DivergedError, InputError, Preempted
@@ -29,6 +29,7 @@ __all__ = [
     "compare",
     "connect",
     "dry_run",
+    "dry_sweep",
     "export",
     "learn",
     "load_config",

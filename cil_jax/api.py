@@ -12,7 +12,7 @@ from cil_jax.core.errors import InputError
 from cil_jax.core.storage import in_bucket, place
 from cil_jax.core.sweep import Sweep, load_sweep
 from cil_jax.core.sweep import members as sweep_members
-from cil_jax.core.types import Callback
+from cil_jax.core.types import Callback, Json
 from cil_jax.core.user_files import Paths, import_files, listed
 
 if TYPE_CHECKING:
@@ -81,13 +81,17 @@ def dry_run(
     """Check a config and its data, and lower every step of its first two stages. It trains and writes nothing.
 
     Args:
-        platform: `cpu`, `gpu` or `tpu`. It and `devices` default to what is at hand. With the extra `cuda`, `gpu` also
-            compiles the steps for H100s, and needs none.
+        platform: `cpu`, `gpu`, `tpu`, or a kind such as `tpu-v6e`. It and `devices` default to what is at hand. With
+            the extra `cuda`, `gpu` also compiles the steps for H100s, and needs none.
 
     Returns:
-        `platform`, `devices`, `compiled_for`, `data`, `stages`, the encoder's `parameters`, and `jobs`. Each has its
-        `stage`, `job`, `steps`, `batch` and `batch_per_device`, and a step's `flops`, `kernels`, `collectives` and
-        `bytes_per_device`. The last three and `compiled_for` are None if nothing was compiled.
+        `platform`, `devices`, `memory_per_device`, `compiled_for`, `data`, `stages`, the encoder's `parameters`,
+        `notes` and `jobs`. Each job has its `stage`, `job`, `steps`, `batch` and `batch_per_device`, and a step's
+        `flops`, `flops_per_device`, `bytes_per_device`, `exchanges`, `kernels` and `collectives`. If nothing was
+        compiled, the last two and `compiled_for` are None, and the bytes are an estimate.
+
+    Raises:
+        InputError: If the config or the data cannot be used, or a job needs more memory than a device has.
     """
     import_files(imports)
     own = _as_workdir(config)
@@ -141,6 +145,28 @@ def sweep(
     default = Path("runs", "-".join(map(str, filter(None, parts))).replace("/", "-"))
     with given(arrays):
         return run_sweep(members, place(workdir or default), Rerun(overwrite, allow_code_change), callback)
+
+
+def dry_sweep(
+    sweep: str | os.PathLike[str] | Sweep,
+    overrides: Overrides | None = None,
+    base: Source | None = None,
+    platform: str | None = None,
+    devices: int | None = None,
+    *,
+    imports: Paths = (),
+) -> Json:
+    """`dry_run` for a sweep.
+
+    Returns:
+        The same, with the first run's `data`, `stages` and `parameters`, and the folders of all `runs`. Each job also
+        has a `placement`: for each computation, the `runs` that share it, its `devices` and its `turn` on them.
+    """
+    import_files(imports)
+    members = sweep_members(load_sweep(sweep, base), overrides or {})
+    from cil_jax.experiments.sweep import dry_sweep
+
+    return dry_sweep(members, platform, devices)
 
 
 def compare(

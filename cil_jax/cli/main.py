@@ -70,17 +70,15 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "train and evaluate every stage; a rerun resumes", overridden=True)
     run.add_argument("config", metavar="CONFIG[:METHOD]", help="a name from `cil list`, a config file, or a workdir")
     run.add_argument("--workdir", metavar="DIR", help="for checkpoints and results (default: runs/CONFIG-METHOD)")
-    run.add_argument(
-        "--dry-run", action="store_true", help="check the config and data and lower each step; no training"
-    )
-    run.add_argument("--platform", help="for --dry-run: cpu, gpu or tpu (default: what is at hand)")
-    run.add_argument("--devices", type=int, metavar="N", help="for --dry-run (default: what is at hand)")
-    run.add_argument("--json", action="store_true", help="for --dry-run: JSON in place of the table")
     sweep = command("sweep", "run many variants and seeds, and compare them; a rerun resumes", overridden=True)
     sweep.add_argument("sweep", metavar="SWEEP", help="a name from `cil list`, or a sweep file")
     sweep.add_argument("--workdir", metavar="DIR", help="gets a workdir for each run (default: runs/sweep-SWEEP)")
     sweep.add_argument("--base", metavar="CONFIG[:METHOD]", help="a config in place of the sweep's own")
     for one in (run, sweep):
+        one.add_argument("--dry-run", action="store_true", help="check the config, data and memory; no training")
+        one.add_argument("--platform", help="for --dry-run: cpu, gpu, tpu or tpu-KIND (default: what is at hand)")
+        one.add_argument("--devices", type=int, metavar="N", help="for --dry-run (default: what is at hand)")
+        one.add_argument("--json", action="store_true", help="for --dry-run: JSON in place of the table")
         rerun = one.add_mutually_exclusive_group()
         rerun.add_argument("--overwrite", action="store_true", help="first remove what an earlier run wrote there")
         rerun.add_argument("--allow-code-change", action="store_true", help="resume although the code was edited")
@@ -125,11 +123,13 @@ def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
             target = arguments.platform, arguments.devices
             plan = cil_jax.dry_run(arguments.config, overrides, *target, imports=arguments.imports)
             output.dry_run(plan, arguments.json)
+        case "sweep" if arguments.dry_run:
+            target = arguments.platform, arguments.devices
+            plan = cil_jax.dry_sweep(arguments.sweep, overrides, arguments.base, *target, imports=arguments.imports)
+            output.dry_run(plan, arguments.json)
+        case "run" | "sweep" if (arguments.platform, arguments.devices) != (None, None) or arguments.json:
+            raise InputError("--platform, --devices and --json are for --dry-run; a run uses the devices that it finds")
         case "run":
-            if (arguments.platform, arguments.devices) != (None, None) or arguments.json:
-                raise InputError(
-                    "--platform, --devices and --json are for --dry-run; a run uses the devices that it finds"
-                )
             _connect(arguments)
             cil_jax.run(arguments.config, arguments.workdir, overrides, **options)
         case "sweep":

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from cil_jax.core.types import Json
+
 # A dry run's columns by heading: a job's key, and how its value is shown.
 _SIZES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Stage": ("stage", str),
@@ -13,12 +15,12 @@ _SIZES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Steps": ("steps", str),
     "Batch": ("batch", str),
     "Per device": ("batch_per_device", str),
-    "GFLOP": ("flops", lambda flops: f"{flops / 1e9:,.2f}"),
+    "GFLOP": ("flops_per_device", lambda flops: f"{flops / 1e9:,.2f}"),
+    "GB": ("bytes_per_device", lambda size: f"{size / 1e9:,.2f}"),
 }
 _COMPILED: dict[str, tuple[str, Callable[[Any], str]]] = {
     "Kernels": ("kernels", str),
     "Collectives": ("collectives", str),
-    "GB per device": ("bytes_per_device", lambda size: f"{size / 1e9:,.2f}"),
 }
 
 
@@ -45,6 +47,9 @@ def dry_run(plan: Mapping[str, Any], as_json: bool = False) -> None:
     columns = _SIZES | (_COMPILED if plan["compiled_for"] else {})
     rows = [["-" if job[key] is None else show(job[key]) for key, show in columns.values()] for job in plan["jobs"]]
     print_table(list(columns), rows)
+    if places := [_place(job, place) for job in plan["jobs"] for place in job.get("placement", ())]:
+        print_table(["Stage", "Job", "Turn", "Devices", "Run"], places)
+    print(f"GFLOP and GB are for one device{'' if plan['compiled_for'] else ', and GB is an estimate'}.")
     if plan["compiled_for"]:
         print(f"Every step compiles for {plan['devices']} x {plan['compiled_for']}.", end=" ")
     else:
@@ -52,6 +57,15 @@ def dry_run(plan: Mapping[str, Any], as_json: bool = False) -> None:
     print("Later stages reuse the second's programs.")
     if plan["platform"] == "gpu" and not plan["compiled_for"]:
         print("With the extra `cuda` installed, a dry run also compiles them, and needs no GPU for that.")
+    for note in plan["notes"]:
+        print(_as_text(note))
+
+
+def _place(job: Json, place: Json) -> list[str]:
+    (first, *others), devices = place["runs"], place["devices"]
+    span = f"{devices[0]}-{devices[-1]}" if len(devices) > 1 else str(devices[0])
+    runs = f"{first} and {len(others)} more" if others else first
+    return [str(job["stage"]), job["job"], str(place["turn"]), span, _as_text(runs)]
 
 
 def learned(report: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ from jaxtyping import Array, UInt8
 
 from cil_jax.core.errors import InputError
 from cil_jax.core.storage import write_bytes
+from cil_jax.devices import products
 from cil_jax.models.model import Model
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -33,4 +34,6 @@ def export(model: Model, output: Path) -> None:
         return {"labels": labels, "scores": scores, "classes": jnp.asarray(names)}
 
     pixels = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, height, width, 3"), jnp.uint8)
-    write_bytes(output, jax.export.export(jax.jit(predict), platforms=PLATFORMS)(pixels).serialize())
+    with products.exact():
+        exported = jax.export.export(jax.jit(predict), platforms=PLATFORMS)(pixels)
+    write_bytes(output, exported.serialize())

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from cil_jax.core.errors import InputError
+from cil_jax.devices import products
 
 
 class Custom(nn.Module):
@@ -46,7 +47,8 @@ class Custom(nn.Module):
         self.backbone = self.make(dtype=self.dtype) if self.takes_dtype else self.make()
 
     def __call__(self, images: Float[Array, "n height width 3"], train: bool = False) -> Float[Array, "n features"]:
-        features = self.backbone(images, train=train and not self.stored_statistics).astype(jnp.float32)
-        if self.mirror and not train:
-            features = (features + self.backbone(images[:, :, ::-1], train=False)) / 2
+        with products.suited_to(self.dtype):
+            features = self.backbone(images, train=train and not self.stored_statistics).astype(jnp.float32)
+            if self.mirror and not train:
+                features = (features + self.backbone(images[:, :, ::-1], train=False)) / 2
         return features

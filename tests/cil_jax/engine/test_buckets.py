@@ -72,7 +72,7 @@ def test_a_second_writer_is_refused_and_changes_nothing(bucket, monkeypatch, cap
 def test_a_run_that_slept_through_its_lease_writes_nothing_more(bucket, monkeypatch):
     taken_over = {}
 
-    def lose_the_lock(*_):
+    def lose_the_lock(record, layout):
         monkeypatch.setattr(bucket_lock, "LEASE_SECONDS", 1e-9)
         bucket.put("run/.lock", b"", {"holder": "the next run"})
         taken_over.update({name: found.resource for name, found in bucket.objects.items()})

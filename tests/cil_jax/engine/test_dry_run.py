@@ -13,7 +13,7 @@ from benchmarks.compiled import jobs_on_blanks
 from cil_jax import Sweep
 from cil_jax.cli.main import main
 from cil_jax.devices import mesh
-from cil_jax.engine import costs, estimates
+from cil_jax.engine import costs, estimates, h100
 from tests import tiny
 
 
@@ -136,7 +136,7 @@ def test_a_dry_sweep_gives_each_class_order_a_device_and_splits_batches_only_amo
     (few,), (many,) = (cil_jax.dry_sweep(orders, platform="tpu", devices=count)["jobs"] for count in (2, 8))
     assert [place[1:] for place in places(few)] == [(0, [0]), (0, [1]), (1, [0])]
     assert [place[1:] for place in places(many)] == [(0, [0, 1]), (0, [2, 3]), (0, [4, 5])]
-    assert {place[0] for place in places(few)} == {f"data.order={order}" for order in range(3)}
+    assert {place[0].rpartition("=")[2] for place in places(few)} == {"0", "1", "2"}
     assert (few["batch_per_device"], few["exchanges"], many["batch_per_device"], many["exchanges"]) == (32, 0, 16, 15)
     assert few["flops"] == few["flops_per_device"] == many["flops"]
 
@@ -160,3 +160,14 @@ def test_a_dry_sweep_has_a_runs_jobs_shows_what_is_shared_and_writes_nothing(tmp
     assert main(["sweep", "two.py", *flags]) == 0
     assert re.search(r"pretrain +0 +1 +\S+ and 1 more", capsys.readouterr().out)
     assert [path.name for path in tmp_path.iterdir()] == ["two.py"]
+
+
+@pytest.mark.skipif(not entry_points(group="jax_plugins"), reason="compiling for a GPU needs the extra `cuda`")
+def test_with_the_cuda_extra_class_orders_compile_with_no_collective_and_a_run_for_two_hosts():
+    config = tiny.config("uahr/demo:finetune", stages=1)
+    (swept,) = cil_jax.dry_sweep(Sweep(config, repeats={"data.order": range(10)}), platform="gpu", devices=8)["jobs"]
+    assert (swept["collectives"], len(swept["placement"])) == (0, 10)
+    two_hosts = h100.devices(8, per_host=4)
+    assert [device.process_index for device in two_hosts] == [0] * 4 + [1] * 4
+    alone = jobs_on_blanks(config, mesh.Target("gpu", 8, two_hosts))[0]
+    assert alone["collectives"] == pytest.approx(alone["exchanges"], abs=2)

@@ -14,6 +14,7 @@ from tests import tiny
 
 def exactness(module):
     """Of each product and convolution in a lowered program, whether it asks for every bit."""
+    assert "stablehlo.dot_general" in module or "stablehlo.convolution" in module
     return {"HIGHEST" in line for line in re.findall(r"stablehlo\.(?:dot_general|convolution).*", module)}
 
 
@@ -26,12 +27,12 @@ def test_on_an_accelerator_a_run_in_float32_multiplies_in_float32(precision, exa
     monkeypatch.setattr(driver, "epochs", lowered)
     with pytest.raises(InterruptedError) as stopped:
         cil_jax.run(tiny.config("cecplus/demo", model__precision=precision, reuse=False), tmp_path / "run")
-    assert exactness(str(stopped.value)) == {exact}
+    assert all(exactness(str(stopped.value))) == exact
 
 
 def test_so_does_an_encoder_outside_any_run(encoder, monkeypatch):
     monkeypatch.setattr(mesh, "on_cpu", lambda: False)
-    images = np.zeros((1, 28, 28, 3), np.float32)
-    for network in (ResNet(ARCHITECTURES["resnet8"]), pretrained.load(str(encoder), 28).network):
+    images = np.zeros((1, 16, 16, 3), np.float32)
+    for network in (ResNet(ARCHITECTURES["resnet8"]), pretrained.load(str(encoder), 16).network):
         variables = jax.eval_shape(network.init, jax.random.key(0), images)
         assert exactness(jax.jit(network.apply).lower(variables, images).as_text()) == {True}
