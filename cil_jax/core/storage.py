@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cil_jax.core import bucket_lock
 from cil_jax.core.errors import InputError
 
 BUCKET = "gs://"
@@ -40,6 +41,15 @@ def in_bucket(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).startswith(BUCKET)
 
 
+def require_reachable(folder: Path) -> None:
+    """Refuse a place in a bucket that this machine may not read."""
+    try:
+        if in_bucket(folder):
+            folder.exists()
+    except Exception as error:  # The client, its credentials and its HTTP library each raise their own kinds.
+        raise InputError(f"cannot reach {folder}; check this machine's credentials. Cause: {error}") from error
+
+
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, or nothing if there is none."""
     return sorted(folder.iterdir()) if folder.is_dir() else []
@@ -48,6 +58,7 @@ def entries(folder: Path) -> list[Path]:
 def write_bytes(path: Path, content: bytes | bytearray) -> None:
     """Replace a file in one step, so that a kill, a power cut or a full disk leaves the old or the new one."""
     if in_bucket(path):
+        bucket_lock.confirm(path)
         path.write_bytes(bytes(content))
         return
     partial = path.with_name(f".{path.name}.partial")
@@ -82,12 +93,19 @@ def copy_tree(source: Path, target: Path, last: str = "") -> None:
             write_bytes(target / entry.name, entry.read_bytes())
 
 
+def remove_file(path: Path) -> None:
+    """Remove a file, if it is there."""
+    bucket_lock.confirm(path)
+    path.unlink(missing_ok=True)
+
+
 def remove_tree(folder: Path) -> None:
     """Remove a folder, if it is there."""
     remote: Any = folder
     if not in_bucket(folder):
         shutil.rmtree(folder, ignore_errors=True)
     elif folder.exists():
+        bucket_lock.confirm(folder)
         remote.rmtree()
 
 

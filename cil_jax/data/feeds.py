@@ -98,6 +98,11 @@ class ImageFeed:
         padded = np.pad(arrays, [(0, len(samples.labels) - len(arrays))] + [(0, 0)] * (arrays.ndim - 1))
         return replicate(cls(padded, samples.labels, samples.count, *options))
 
+    @property
+    def in_order(self) -> bool:
+        """Whether every epoch visits the samples as they are stored."""
+        return not self.shuffle and not self.order
+
     def plan(self, key: PRNGKeyArray) -> Int[Array, "capacity"]:
         """An epoch's order, with the padding last."""
         if self.order:
@@ -115,7 +120,7 @@ class ImageFeed:
     def batch(self, plan: Int[Array, "capacity"], key: PRNGKeyArray, index: Int[Array, ""]) -> Batch:
         """The epoch's batch number `index`, split over the devices."""
         chosen = shard_batch(self.chosen(plan, index * self.batch_size + jnp.arange(self.batch_size)))
-        images = self.images if self.streamed else self.images[chosen]
+        images = shard_batch(self.images) if self.streamed else self.images[chosen]
         if self.transform:
             images = self.transform(key, images)
         if self.turns is not None:
