@@ -102,7 +102,7 @@ class Job:
     shared: bool = False
 
 
-Jobs: TypeAlias = Generator[Job, Any, Result]
+Jobs: TypeAlias = Generator[Job, PyTree, Result]
 """A generator that yields jobs, is sent the result of each, and returns a `Result`."""
 
 
@@ -129,7 +129,7 @@ def with_keys(
         result = yield wrap(job, jax.random.fold_in(key, zlib.crc32(job.name.encode())))
 
 
-def drive(jobs: Jobs[Result], key: PRNGKeyArray, run: Callable[[Job, PRNGKeyArray], Any]) -> Result:
+def drive(jobs: Jobs[Result], key: PRNGKeyArray, run: Callable[[Job, PRNGKeyArray], PyTree]) -> Result:
     """Call `run` on each job and its own key, and return what the method makes of the results."""
     results, result = with_keys(jobs, key, run), None
     try:

@@ -113,7 +113,7 @@ class _ArrayUnpickler(pickle.Unpickler):
         }
     )
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         module = module.replace("numpy.core.", "numpy._core.")
         if (module, name) not in self._ADMITTED:
             raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only arrays are admitted")

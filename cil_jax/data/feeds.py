@@ -11,6 +11,7 @@ from flax import struct
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from cil_jax.core.sharing import shared
+from cil_jax.core.types import PyTree
 from cil_jax.data.augment import Images, Transform, rotate
 from cil_jax.data.dataset import HostImages
 from cil_jax.devices.mesh import replicate, shard_batch
@@ -65,7 +66,7 @@ class Batch(NamedTuple):
     images: Images
     labels: Int[Array, "n"]
     number: Int[Array, ""]
-    key: Any = None
+    key: PyTree = None
 
 
 @struct.dataclass
@@ -82,14 +83,14 @@ class ImageFeed:
         order: One of `cil_jax.data.orders`, in place of the shuffle.
     """
 
-    images: Any
-    labels: Any
-    count: Any
+    images: PyTree
+    labels: PyTree
+    count: PyTree
     transform: Transform | None = struct.field(pytree_node=False)
     batch_size: int = struct.field(pytree_node=False)
     shuffle: bool = struct.field(pytree_node=False, default=True)
-    turns: Any = None
-    order: Any = None
+    turns: PyTree = None
+    order: PyTree = None
     streamed: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
@@ -113,7 +114,7 @@ class ImageFeed:
         order = jax.random.permutation(key, positions)
         return order[jnp.argsort(order >= self.count, stable=True)]
 
-    def chosen(self, plan: Any, places: Any) -> Any:
+    def chosen(self, plan: PyTree, places: PyTree) -> PyTree:
         """The samples at these places of an epoch. It takes NumPy or JAX arrays."""
         return plan[places if self.order else places % self.count]
 

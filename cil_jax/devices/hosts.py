@@ -101,7 +101,7 @@ def on_first(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     return wrapper
 
 
-def require_same(what: str, value: Any) -> None:
+def require_same(what: str, value: object) -> None:
     """Stop every process unless all have the same value."""
     if jax.process_count() > 1:
         agree = multihost_utils.process_allgather(np.bool_(_broadcast(value) == value))

@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import jax
 from jax.experimental import multihost_utils
@@ -21,7 +20,7 @@ def deferred() -> Iterator[None]:
     """Within the block the signals only make `pending` answer. A second Ctrl-C stops at once."""
     several = jax.process_count() > 1
 
-    def note(number: int, frame: Any) -> None:
+    def note(number: int, frame: object) -> None:
         if number == signal.SIGINT and number in _received:
             raise KeyboardInterrupt
         _received.append(number)

@@ -16,6 +16,7 @@ import orbax.checkpoint.experimental.v1 as ocp
 
 from cil_jax.core import checksums, storage
 from cil_jax.core.errors import InputError
+from cil_jax.core.types import Json, PyTree
 from cil_jax.devices.hosts import on_first
 from cil_jax.devices.mesh import replicate
 from cil_jax.engine import migrations
@@ -38,8 +39,8 @@ class Checkpoint(NamedTuple):
     """A restored pytree, with its number in the series and the JSON notes saved beside it."""
 
     number: int
-    tree: Any
-    notes: dict[str, Any]
+    tree: PyTree
+    notes: Json
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Series:
         found = (path for path in storage.entries(self.folder) if path.name.isdecimal())
         return sorted(int(path.name) for path in found if not storage.in_bucket(path) or (path / _LAST_FILE).exists())
 
-    def save(self, number: int, tree: Any, kept: Any = None, **notes: Any) -> None:
+    def save(self, number: int, tree: PyTree, kept: PyTree = None, **notes: object) -> None:
         """Add a checkpoint, then drop the oldest beyond `keep`. Further arrays, `kept`, are stored under that name."""
         arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
         arrays |= _by_path({"kept": kept})
@@ -80,11 +81,11 @@ class Series:
         for old in self.numbers()[: -self.keep] if self.keep else ():
             self._remove(old)
 
-    def notes(self, number: int) -> dict[str, Any]:
+    def notes(self, number: int) -> Json:
         """The JSON saved beside a checkpoint."""
         return _notes(self.folder / str(number))
 
-    def newest_notes(self) -> dict[str, Any] | None:
+    def newest_notes(self) -> Json | None:
         """The newest notes that are not damaged."""
         for number in reversed(self.numbers()):
             with suppress(DamagedError):
@@ -106,7 +107,7 @@ class Series:
         for number in reversed(self.numbers()):
             self._remove(number)
 
-    def latest(self, like: Callable[[], Any], repair: bool = True) -> Checkpoint | None:
+    def latest(self, like: Callable[[], PyTree], repair: bool = True) -> Checkpoint | None:
         """The newest checkpoint in every process, as a pytree with the structure, shapes and types of `like()`.
 
         Args:
@@ -170,7 +171,7 @@ def jobs(workdir: Path) -> list[Series]:
     return [Series(path) for folder in folders if folder.name.isdecimal() for path in storage.entries(folder)]
 
 
-def restore(path: Path, arrays: dict[str, Any], like: Any) -> Any:
+def restore(path: Path, arrays: dict[str, PyTree], like: PyTree) -> PyTree:
     """The arrays of the checkpoint at `path`, on the devices and in the structure of `like`."""
     arrays = migrations.upgrade_arrays(arrays, wanted := _by_path(like))
     if _shapes(arrays) != _shapes(wanted):
@@ -188,7 +189,7 @@ def require_format(path: Path, found: int) -> None:
         raise InputError(f"{path} has format {found}, and this cil-jax reads up to {FORMAT}; upgrade cil-jax")
 
 
-def _write(path: Path, arrays: dict[str, Any], notes: dict[str, Any]) -> None:
+def _write(path: Path, arrays: dict[str, PyTree], notes: Json) -> None:
     """Through Orbax's first interface, which writes the same layout. Its second cannot save from one process alone."""
     own = orbax.multihost.process_index()
     alone = orbax.options.MultiprocessingOptions(primary_host=own, active_processes={own})
@@ -207,7 +208,7 @@ def _one_process() -> Any:
     return context
 
 
-def _notes(path: Path) -> dict[str, Any]:
+def _notes(path: Path) -> Json:
     try:
         notes = json.loads((path / _LAST_FILE).read_bytes())["custom_metadata"]
         found = int(notes["format"])
@@ -220,13 +221,13 @@ def _notes(path: Path) -> dict[str, Any]:
     return notes
 
 
-def _arrays(path: Path, notes: dict[str, Any]) -> dict[str, Any]:
+def _arrays(path: Path, notes: Json) -> dict[str, PyTree]:
     has_listing = notes["format"] >= CHECKED_FORMAT
     with storage.on_disk(path) as local, _one_process():
         if has_listing and not checksums.matches_listing(local):
             raise _damaged(path)
         try:
-            arrays: Any = ocp.load(local, checkpointable_name="state")
+            arrays: PyTree = ocp.load(local, checkpointable_name="state")
         except MemoryError:
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -256,7 +257,7 @@ def _damaged(path: Path) -> DamagedError:
     return DamagedError(f"checkpoint {path} is damaged; delete it to go on from the one before")
 
 
-def _checksum(arrays: dict[str, Any]) -> int:
+def _checksum(arrays: dict[str, PyTree]) -> int:
     """What format 3 has in place of checksums of their files."""
     checksum = 0
     for name in sorted(arrays):
@@ -264,14 +265,14 @@ def _checksum(arrays: dict[str, Any]) -> int:
     return checksum
 
 
-def _by_path(tree: Any) -> dict[str, Any]:
+def _by_path(tree: PyTree) -> dict[str, PyTree]:
     # Orbax refuses empty arrays, and there is nothing in them to store.
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
-def _name(path: Any) -> str:
+def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _shapes(arrays: dict[str, Any]) -> dict[str, Any]:
+def _shapes(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
     return {name: (leaf.shape, jax.numpy.result_type(leaf)) for name, leaf in arrays.items()}

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxtyping import PRNGKeyArray
 from ml_collections import ConfigDict
@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from cil_jax.core import checksums, storage
 from cil_jax.core.errors import InputError
 from cil_jax.core.job import Job, Stream
-from cil_jax.core.types import Callback
+from cil_jax.core.types import Callback, Json, PyTree
 from cil_jax.devices.hosts import on_first
 from cil_jax.engine import checkpoints, migrations, programs, workdir
 from cil_jax.engine.checkpoints import Checkpoint, Series
@@ -59,7 +59,7 @@ class Ledger:
         self._earlier_seconds = 0.0
         self._reused: list[str] = []
         self._saved_at = time.monotonic()
-        self._unsaved_stage: tuple[int, Any, dict[str, Any]] | None = None
+        self._unsaved_stage: tuple[int, PyTree, Json] | None = None
         self._unsaved_jobs: dict[Series, Progress] = {}
 
     def close(self) -> None:
@@ -67,12 +67,12 @@ class Ledger:
         self._log.close()
 
     @on_first
-    def notes(self, stage: int) -> dict[str, Any]:
+    def notes(self, stage: int) -> Json:
         """What a finished stage must remember of the run: its time over all starts, reused jobs, and its code."""
         self._history = history.extended(self._history, self._code, stage)
         return self._notes()
 
-    def last_stage(self, like: Callable[[], Any]) -> Checkpoint | None:
+    def last_stage(self, like: Callable[[], PyTree]) -> Checkpoint | None:
         """The state after the last finished stage, with the results up to there in its notes."""
         if saved := checkpoints.stages(self._folder).latest(like):
             self._recall(saved.notes["results"])
@@ -109,7 +109,7 @@ class Ledger:
         """Note that another run computed this job."""
         self._reused = sorted({*self._reused, request.label})
 
-    def offer(self, request: Request, result: Any) -> None:
+    def offer(self, request: Request, result: PyTree) -> None:
         """Keep a shared job's result for other runs."""
         if request.job.shared:
             self._keep(Series(self._folder / self._offer(request)), request.job.steps, result)
@@ -125,7 +125,7 @@ class Ledger:
             self.save()
 
     @on_first
-    def stage_done(self, index: int, state: Any, results: dict[str, Any], save: bool) -> None:
+    def stage_done(self, index: int, state: PyTree, results: Json, save: bool) -> None:
         """Log a stage's scores. Its state is saved if asked for or due."""
         self._log.evaluation(index, results["stages"][-1])
         self._unsaved_stage, self._unsaved_jobs = (index, state, results), {}
@@ -144,11 +144,11 @@ class Ledger:
             series.save(progress.steps_done, progress.carry, totals=progress.totals, **self._notes())
         self._unsaved_stage, self._unsaved_jobs, self._saved_at = None, {}, time.monotonic()
 
-    def _notes(self) -> dict[str, Any]:
+    def _notes(self) -> Json:
         seconds = self._earlier_seconds + time.monotonic() - self._started
         return {"seconds": seconds, "reused": self._reused, "code": self._history}
 
-    def _recall(self, notes: dict[str, Any]) -> None:
+    def _recall(self, notes: Json) -> None:
         self._earlier_seconds = max(self._earlier_seconds, notes["seconds"])
         self._reused = sorted({*self._reused, *notes["reused"]})
 
@@ -166,7 +166,7 @@ class Ledger:
         return Path("checkpoints", "shared", name)
 
     @on_first
-    def _settle(self, stage: int, results: dict[str, Any]) -> None:
+    def _settle(self, stage: int, results: Json) -> None:
         """Publish a saved stage's results, and drop the job checkpoints that it has made needless."""
         storage.write_json(self._folder / "results.json", results)
         for folder in storage.entries(self._folder / "checkpoints" / "jobs"):
@@ -186,7 +186,7 @@ class Ledger:
         return [other for other in (self._folder, *others) if readable(other / offer)]
 
     @on_first
-    def _keep(self, series: Series, steps: int, result: Any) -> None:
+    def _keep(self, series: Series, steps: int, result: PyTree) -> None:
         if not series.numbers():
             series.save(steps, result)
 

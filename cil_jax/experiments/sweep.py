@@ -26,9 +26,7 @@ from cil_jax.report import comparison
 _WAVE = 256
 
 
-def run_sweep(
-    members: Sequence[Member], folder: Path, rerun: Rerun, callback: Callback | None = None
-) -> list[dict[str, Any]]:
+def run_sweep(members: Sequence[Member], folder: Path, rerun: Rerun, callback: Callback | None = None) -> list[Json]:
     """Check every member, run those that are unfinished, and write the report. See `cil_jax.sweep`."""
     mesh.prepare()
     hosts.connect_if_launched()
@@ -130,7 +128,7 @@ def _check_folder(folder: Path) -> None:
 
 
 @hosts.on_first
-def _conclude(folder: Path, entries: list[dict[str, Any]]) -> None:
+def _conclude(folder: Path, entries: list[Json]) -> None:
     storage.write_json(folder / workdir.SWEEP_INDEX, {"format": 1, "runs": entries})
     for entry in entries:
         if entry["error"]:

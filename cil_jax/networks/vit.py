@@ -1,18 +1,18 @@
 """The vision transformer (Dosovitskiy et al., 2021), as ViT-B/16 and DINOv2 use it."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from cil_jax.core.types import PyTree
 from cil_jax.devices import products
 from cil_jax.networks import quantisation
 from cil_jax.networks.quantisation import Quantised
 
 Tokens = Float[Array, "n tokens width"]
-Block = dict[str, Any]
+Block = dict[str, PyTree]
 
 _MATRICES = ("qkv", "out", "up", "down")
 _LOWEST_GELU = -0.17
@@ -38,10 +38,10 @@ class Transformer(nn.Module):
     patch: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
 
     @nn.nowrap
-    def prepared(self, variables: dict[str, Any]) -> dict[str, Any]:
+    def prepared(self, variables: dict[str, PyTree]) -> dict[str, PyTree]:
         """The variables of a frozen encoder, with the blocks' matrices converted once and not in every call."""
         params = variables["params"]
         if self.dtype == jnp.int8:
@@ -54,7 +54,7 @@ class Transformer(nn.Module):
         width, patch, side = self.width, self.patch, images.shape[1] // self.patch
         dtype = jnp.bfloat16 if self.dtype == jnp.int8 else self.dtype
 
-        def weights(name: str, *shape: int) -> Any:
+        def weights(name: str, *shape: int) -> Array:
             if self.dtype == jnp.int8 and name in _MATRICES:
                 return self.get_variable("int8", name)
             return self.param(name, nn.initializers.zeros, shape)  # The weights are always pretrained.
@@ -82,7 +82,7 @@ class Transformer(nn.Module):
         return _norm({name: weights(name, width) for name in ("norm", "norm_bias")}, "norm", token)
 
 
-def _block(block: Block, tokens: Tokens, heads: int, dtype: Any, kept: int | None = None) -> Tokens:
+def _block(block: Block, tokens: Tokens, heads: int, dtype: DTypeLike, kept: int | None = None) -> Tokens:
     qkv = _dense(block, "qkv", _norm(block, "norm1", tokens), dtype).astype(dtype)
     query, key, value = qkv.reshape(*qkv.shape[:2], 3, heads, -1).transpose(2, 0, 3, 1, 4)
     scaled = query[:, :, :kept] / key.shape[-1] ** 0.5
@@ -101,7 +101,9 @@ def _block(block: Block, tokens: Tokens, heads: int, dtype: Any, kept: int | Non
     return tokens + _dense(block, "down", gelu, dtype, bounds)
 
 
-def _dense(block: Block, name: str, inputs: Tokens, dtype: Any, bounds: tuple[Any, Any] | None = None) -> Tokens:
+def _dense(
+    block: Block, name: str, inputs: Tokens, dtype: DTypeLike, bounds: tuple[Array, Array] | None = None
+) -> Tokens:
     weights, bias = block[name], block[f"{name}_bias"]
     if not isinstance(weights, Quantised):
         return _product(inputs, weights, dtype) + bias
@@ -109,7 +111,7 @@ def _dense(block: Block, name: str, inputs: Tokens, dtype: Any, bounds: tuple[An
     return quantisation.product(inputs, weights, low, high) + bias
 
 
-def _product(left: Array, right: Array, dtype: Any) -> Array:
+def _product(left: Array, right: Array, dtype: DTypeLike) -> Array:
     with products.suited_to(dtype):
         return jnp.matmul(left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
 
