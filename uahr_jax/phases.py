@@ -24,6 +24,7 @@ from uahr_jax.hierarchy import OrderOptions
 from uahr_jax.splits import Splits, cut_to_size
 from uahr_jax.tree.prediction import PredictionOptions, WrapperOptions, with_tree
 from uahr_jax.tree.softmax import TreeTrainingOptions
+from uahr_jax.unmix.first_phase import FirstPhaseOptions
 
 
 @options("data")
@@ -48,6 +49,7 @@ class Phases:
         SplitOptions,
         training.TrainOptions,
         TreeTrainingOptions,
+        FirstPhaseOptions,
         PredictionOptions,
         WrapperOptions,
     )

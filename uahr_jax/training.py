@@ -46,6 +46,13 @@ def regime(setup: Setup, **fixed: float) -> Regime:
     return Regime(setup.encoder, LinearHead(), False, options, partial(_job, setup.encoder), softening)
 
 
+def softmax_regime(setup: Setup, learning_rate: float, weight_decay: float) -> Regime:
+    """For a softmax. `plateau` validates a head of sigmoids, so `one_cycle` takes its place."""
+    own = regime(setup, learning_rate=learning_rate, weight_decay=weight_decay)
+    schedule = "one_cycle" if own.options.schedule == "plateau" else own.options.schedule
+    return replace(own, options=replace(own.options, schedule=schedule), exclusive=True)
+
+
 def _job(encoder: Encoder, options: TrainOptions, stage: Stage, loss: Loss, params: PyTree, stats: PyTree) -> Job:
     per_epoch = stage.train.batches(options.batch_size)
     steps = per_epoch * options.epochs * (1 if stage.index else 2)

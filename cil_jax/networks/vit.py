@@ -102,7 +102,7 @@ def _block(block: Block, tokens: Tokens, heads: int, dtype: DTypeLike, kept: int
 
 
 def _dense(
-    block: Block, name: str, inputs: Tokens, dtype: DTypeLike, bounds: tuple[Array, Array] | None = None
+    block: Block, name: str, inputs: Tokens, dtype: DTypeLike, bounds: tuple[float | Array, Array] | None = None
 ) -> Tokens:
     weights, bias = block[name], block[f"{name}_bias"]
     if not isinstance(weights, Quantised):

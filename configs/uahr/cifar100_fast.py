@@ -11,8 +11,7 @@ from cil_jax import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("uahr/cifar100_small:tree")
+    config = load_config("uahr/cifar100_small:unmix")
     config.model.backbone = "resnet8_wide"
-    config.train.update(epochs=2, muon_rate=0.03)
-    config.tree.all_groups = True
+    config.train.update(epochs=1, muon_rate=0.03)
     return config

@@ -41,7 +41,7 @@ def tree(options: TreeOptions, setup: Setup) -> Method:
     if setup.encoder.frozen:
         return _on_frozen_encoder(setup)
     own = setup.options(TreeTrainingOptions)
-    regime = training.regime(setup, learning_rate=own.learning_rate, weight_decay=own.weight_decay)
+    regime = training.softmax_regime(setup, own.learning_rate, own.weight_decay)
     if own.all_groups:
         setup = replace(setup, encoder=setup.encoder.with_all_groups())
     return rehearsal(
@@ -50,7 +50,7 @@ def tree(options: TreeOptions, setup: Setup) -> Method:
         temperature=_TEMPERATURE,
         train=partial(_train, own, setup.encoder),
         predictor=tree_predictor(setup),
-        regime=replace(regime, exclusive=True),
+        regime=regime,
     )
 
 
@@ -76,8 +76,6 @@ def _train(
 ) -> Jobs[State]:
     """Train with each new class under its likeliest parent, so that it can claim that parent's exemplars."""
     labels, classes, optimiser = stage.train.labels, len(state.arrival), trainer.regime.options
-    if optimiser.schedule == "plateau":  # That schedule validates a head of sigmoids.
-        optimiser = replace(optimiser, schedule="one_cycle")
     accepts, distilled = jnp.eye(classes, dtype=bool), []
     if stage.index:
         features = yield encoder.job("teacher-features", state.encoder, stage.train)
