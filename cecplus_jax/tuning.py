@@ -21,7 +21,7 @@ from cil_jax.parts.training import Loss, on_images, require_divisible
 # Tao et al.'s rate of 0.1 is for the last block and the head alone. On the whole network even 0.01 raises the loss.
 @options("tuning", learning_rate=0.003, decay_epochs=60)
 class TuningOptions(OptimiserOptions):
-    """How `finetune`, `icarl`, `eeil` and `ncm` train on a later session. The schedule counts a step as an epoch."""
+    """How a rehearsal method, such as `icarl`, trains on a later session. The schedule counts a step as an epoch."""
 
     steps: int = option(70, "In each session", low=1, high=100_000)
     batch_size: int = option(128, "The global batch", low=1, high=65_536)

@@ -24,7 +24,7 @@ class Outputs(NamedTuple):
     Attributes:
         features: [batch, width], of the network in training.
         logits: [batch, classes], with a column for every class, seen or not.
-        labels: Each image's column.
+        labels: Each image's column. A batch has no padding, so none is -1.
         targets: The labels as [batch, classes], after any smoothing or mixup.
         columns: Its `old`, `new` and `seen` are masks over the classes.
         teacher_features, teacher_logits: For the same images. None in the first stage.
@@ -61,7 +61,9 @@ class Term:
 
     def __call__(self, outputs: Outputs) -> tuple[Scalar, Metrics]:
         name, result = self.loss.function.__name__, self.loss(outputs)
-        value, metrics = result if isinstance(result, tuple) else (result, {name: result})
+        value, metrics = result if isinstance(result, tuple) else (result, {})
+        if not any(figure is value for figure in metrics.values()):
+            metrics = {name: value, **metrics}
         if jnp.ndim(value):
             raise TypeError(f"the term {name} must give one number for the batch, not the shape {jnp.shape(value)}")
         return self.weight * value, metrics
@@ -74,7 +76,7 @@ def term(loss: Callable[..., PyTree], /, weight: float = 1.0, **values: object) 
 
     Args:
         loss: A pure function of `Outputs` that gives a scalar, which is logged under the function's name. It may also
-            give the scalar and a dict of figures to log.
+            give the scalar and a dict of more figures to log. A dict that holds the scalar itself renames it.
 
     Example:
         >>> term(lambda outputs, most: (outputs.logits**2).mean().clip(max=most), weight=0.1, most=4.0)

@@ -1,8 +1,8 @@
-"""Our IIRC-CIFAR recipe for one GPU, which is not the paper's: the method `tree` on the paper's ResNet-32.
+"""Our best IIRC-CIFAR recipe: `uahr/cifar100_fast` trained eight times as long, with rotations as more classes.
 
     cil run uahr/cifar100_best
 
-Not measured. It has the settings of `uahr/cifar100_small:tree`, with three times the epochs.
+`docs/recipes.md` has its scores and its time.
 """
 
 from ml_collections import ConfigDict
@@ -11,7 +11,8 @@ from cil_jax import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("uahr/cifar100")
-    config.method = "tree"
-    config.train.update(epochs=30, schedule="one_cycle")
+    config = load_config("uahr/cifar100_fast")
+    config.model.mirror = True
+    config.train.epochs = 8
+    config.unmix.turns = 4
     return config

@@ -1,8 +1,8 @@
-"""Our quickest IIRC-CIFAR recipe that passes the UAHR paper's score: `tree` on a wide ResNet-8 trained with Muon.
+"""Our quickest IIRC-CIFAR recipe that passes the UAHR paper's score: `unmix` on a wide ResNet-8 trained with Muon.
 
     cil run uahr/cifar100_fast
 
-`docs/recipes.md` has its scores and its time.
+A few minutes on two cores. `docs/recipes.md` has its scores and its time.
 """
 
 from ml_collections import ConfigDict

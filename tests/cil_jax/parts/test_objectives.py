@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_softmax, softmax
 
 from cil_jax.data.feeds import Batch
-from cil_jax.parts import CosineHead, cross_entropy, labels_and_teacher, losses, lucir, ranking
+from cil_jax.parts import CosineHead, cross_entropy, labels_and_teacher, losses, lucir, ranking, term
 from cil_jax.parts.losses import Columns
 from cil_jax.parts.softening import Softening
 from tests import tiny
@@ -97,3 +97,17 @@ def test_mixup_blends_images_as_it_blends_their_smoothed_labels(seed):
     np.testing.assert_allclose(targets, 0.86 * batch.images + 0.02 * COLUMNS.seen, atol=1e-6)
     np.testing.assert_allclose(targets.sum(1), 1, atol=1e-6)
     assert (batch.images[np.arange(10), labels] >= 0.5).all()
+
+
+def test_a_term_logs_its_own_value_once_beside_any_other_figures():
+    def plain(outputs):
+        return outputs.sum()
+
+    def with_more(outputs):
+        return outputs.sum(), {"largest": outputs.max()}
+
+    def renamed(outputs):
+        return (total := outputs.sum()), {"total": total}
+
+    logs = [term(loss, 2.0)(np.float32([1, 3]))[1] for loss in (plain, with_more, renamed)]
+    assert logs == [{"plain": 4}, {"with_more": 4, "largest": 3}, {"total": 4}]
