@@ -2,7 +2,7 @@
 
     python -m benchmarks.unshared WORKDIR OUTPUT.json
 
-Those images make the two means a little more alike, which could give the parent away. Scores are on post-task validation.
+Those images make the two means more alike, which could give the parent away. Scores are on post-task validation.
 """
 
 import json
