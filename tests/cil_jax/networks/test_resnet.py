@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,10 @@ from cil_jax.networks.layers import CONVOLUTIONS
 from cil_jax.networks.resnet import ARCHITECTURES, Architecture, ResNet
 
 pytestmark = pytest.mark.device
+
+OUR_JIT = partial(mesh.jit, convolutional=True)
+# A CPU without bfloat16 would otherwise leave out the roundings, and compute the plain form in float32.
+ROUNDING_JIT = partial(jax.jit, compiler_options={"xla_allow_excess_precision": False})
 
 
 @pytest.mark.parametrize(
@@ -71,12 +77,13 @@ def test_a_pass_matches_numpy(train, final_relu, library):
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-4), updated["batch_stats"], expected)
 
 
-def gradient(network, variables, images):
-    def loss(params):
+def gradients(network, variables, batches, jit=OUR_JIT):
+    def loss(params, images):
         features, _ = network.apply(variables | {"params": params}, images, train=True, mutable="batch_stats")
         return (features * np.random.default_rng(0).standard_normal(features.shape)).sum()
 
-    return ravel_pytree(mesh.jit(jax.grad(loss), convolutional=True)(variables["params"]))[0]
+    gradient = jit(lambda *inputs: ravel_pytree(jax.grad(loss)(*inputs))[0])
+    return np.stack([gradient(variables["params"], images) for images in batches])
 
 
 @pytest.mark.parametrize(
@@ -90,12 +97,16 @@ def gradient(network, variables, images):
     ids=["basic", "bottleneck", "leaky", "settled"],
 )
 def test_a_networks_gradient_is_the_one_that_jax_derives(network):
-    images = np.random.default_rng(0).random((6, 19, 19, 3), np.float32)
-    variables = trained_a_little(network, images)
-    derived = gradient(network, variables, images)
+    batches = np.random.default_rng(0).random((9, 6, 19, 19, 3), np.float32)
+    variables = trained_a_little(network, batches[0])
+    derived = gradients(network, variables, batches)
     for library in ("eigen", "onednn"):
-        ours = gradient(network.clone(library=library), variables, images)
-        np.testing.assert_allclose(ours, derived, atol=1e-4 * np.abs(derived).max())
-    # Rounding flips ReLUs, which moves so small a network's gradient in any form.
-    ours, plain = (gradient(network.clone(library=x, dtype="bfloat16"), variables, images) for x in ("onednn", "xla"))
-    assert np.linalg.norm(ours - derived) < 2 * np.linalg.norm(plain - derived)
+        ours = gradients(network.clone(library=library), variables, batches[:1])
+        np.testing.assert_allclose(ours, derived[:1], atol=1e-4 * np.abs(derived[0]).max())
+
+    # Rounding flips ReLUs, which in any form moves one batch's gradient by chance. So many batches are compared.
+    def typical_error(library, jit):
+        rounded = gradients(network.clone(library=library, dtype="bfloat16"), variables, batches, jit)
+        return np.median(np.linalg.norm(rounded - derived, axis=1))
+
+    assert typical_error("onednn", OUR_JIT) < 2 * typical_error("xla", ROUNDING_JIT)
