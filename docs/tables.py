@@ -75,6 +75,33 @@ def sweep(name: str, columns: Mapping[str, str], rows: slice = slice(None), base
     return markdown(["Row", *columns.values(), *(["Difference"] if baseline else [])], lines)
 
 
+def _recipe(name: str) -> list[dict[str, Any]]:
+    """An IIRC recipe's runs, in class orders 0, 1 and 2."""
+    return [_stored(f"recipes/uahr-cifar100_{name}-{order}") for order in range(3)]
+
+
+def iirc_recipes() -> dict[str, str]:
+    """Each run's phases, and each recipe's headline."""
+    by_order, headlines = [], []
+    for name in ("fast", "best"):
+        config, orders = f"`uahr/cifar100_{name}`", _recipe(name)
+        for order, run in enumerate(orders):
+            scores = [
+                *(run["stages"][phase]["pw_js"] for phase in (0, 5, 10, 15, 21)),
+                run["summary"]["parent_accuracy"],
+            ]
+            by_order.append([config, str(order), *map(percent, scores)])
+        last = [run["summary"]["last_pw_js"] for run in orders]
+        headlines.append([config, percent(last[0]), percent(sum(last) / 3), f"{orders[0]['seconds'] / 60:.1f}"])
+    headlines.append(["UAHR, as published", "19.05", "-", "-"])
+    unshared = ([name, *map(percent, scores.values())] for name, scores in _stored("benchmark-unshared").items())
+    return {
+        "recipe-orders": markdown(["Config", "Order", "0", "5", "10", "15", "21", "Parents right (%)"], by_order),
+        "recipe-iirc": markdown(["Recipe", "Last pw-JS, order 0", "Mean of three orders", "Minutes"], headlines),
+        "unshared": markdown(["Later phases learn from", "Last pw-JS", "Parents right (%)"], unshared),
+    }
+
+
 def readouts() -> str:
     """What `benchmarks/readouts.py` measured."""
     methods = ("icarl_cnn", "uahr")
@@ -256,7 +283,7 @@ def rewritten(page: Path) -> str:
         "recipe-classifier": sweep("recipe_classifier", FEW_SHOT, baseline="The recipe"),
         "robustness": sweep("robustness", IIRC),
         "readouts": readouts(),
-        "recipe-tree": by_stage("recipes/uahr", "pw_js", (0, 5, 10, 15, 21)),
+        **iirc_recipes(),
         "recipe-few-shot": sweep("cifar100_small_best", {"first": "Session 0"} | FEW_SHOT),
         "baselines-few-shot": few_shot_baselines(),
         "baselines-iirc": iirc_baselines(),
