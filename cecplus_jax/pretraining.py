@@ -17,7 +17,7 @@ from cil_jax.networks.encoder import Encoder, split_variables
 from cil_jax.parts import Objective, OptimiserOptions, Setup, Stage, State, cosine, training_job
 from cil_jax.parts.heads import uniform_weights
 from cil_jax.parts.method import Learn
-from cil_jax.parts.prototypes import ScaleOptions
+from cil_jax.parts.prototypes import ScaleOptions, untrained
 from cil_jax.parts.softening import Softening, SofteningOptions
 from cil_jax.parts.training import Loss, LossResult, Training, on_images, require_divisible
 
@@ -55,7 +55,7 @@ def pretrain(setup: Setup) -> Learn:
     """The base session's training with a cosine head (Eq. 1-2), for `on_prototypes`. The head is then dropped."""
     encoder = setup.encoder
     if encoder.frozen:
-        return _untrained
+        return untrained
     options = setup.options(PretrainingOptions)
     loss = CosineLoss(encoder, setup.options(ScaleOptions).scale, setup.options(SofteningOptions).softening)
 
@@ -103,8 +103,3 @@ def pretraining_job(
 def pretrained(state: State, result: Training) -> State:
     """The state with the encoder that a job has trained."""
     return replace(state, encoder={"params": result.params["encoder"], **result.stats["encoder"]})
-
-
-def _untrained(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
-    yield from ()
-    return state

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool
 from ml_collections import ConfigDict
 
 from cecplus_jax import metrics, published, splits, tuning
@@ -14,8 +13,10 @@ from cil_jax.core.errors import InputError
 from cil_jax.core.layout import Layout
 from cil_jax.core.options import Reader, option, options
 from cil_jax.data.feeds import Samples
+from cil_jax.data.held_out import held_out
 from cil_jax.data.sources import DataOptions, load_dataset
 from cil_jax.engine.benchmark import COMMON_OPTIONS, Record, Scorer
+from cil_jax.parts.heads import best_class
 from cil_jax.parts.memory import MemoryOptions, replayed
 from cil_jax.parts.method import History, Method, Setup, Spec, Stage, State
 from cil_jax.parts.prototypes import ClassifierOptions, ScaleOptions
@@ -49,6 +50,7 @@ class Sessions:
         tuning.TuningOptions,
     )
     regime = staticmethod(tuning.regime)
+    decide = staticmethod(best_class)
 
     def __init__(self, config: ConfigDict, as_format_3: bool = False) -> None:
         self.read = Reader(config)
@@ -57,7 +59,7 @@ class Sessions:
         self.sources = {"images": dataset.fingerprint()}
         base, draw, self._split = data.base_classes, data.draw, data.evaluate_on
         if self._split == "held_out":
-            dataset, base, draw = splits.held_out(dataset, base), base - _stand_ins(base, data.ways), draw or 0
+            dataset, base, draw = held_out(dataset, base), base - _stand_ins(base, data.ways), draw or 0
         self._config, self._train, self._test = config, dataset.train, dataset.test
         self._classes = _session_classes(len(dataset.class_names), base, data.ways)
         if draw is None and (source.splits or not source.is_own):
@@ -99,11 +101,6 @@ class Sessions:
             recipes={f"cecplus/{name}": curves["CEC+"][-1] for (name, *_), curves in published.ACCURACY.items()},
             trade_off=("base", "new"),
         )
-
-    @staticmethod
-    def decide(scores: Float[Array, "n classes"]) -> tuple[Bool[Array, "n classes"], Float[Array, "n classes"]]:
-        """The one best class, and the softmax."""
-        return jax.nn.one_hot(scores.argmax(1), scores.shape[1], dtype=bool), jax.nn.softmax(scores)
 
     @staticmethod
     def wrapped(method: Method, setup: Setup) -> Method:

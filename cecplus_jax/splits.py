@@ -7,9 +7,8 @@ import numpy as np
 from jaxtyping import Int
 
 from cil_jax.core.errors import InputError
-from cil_jax.core.sharing import shared
 from cil_jax.data import files, split_files
-from cil_jax.data.dataset import Dataset, Split
+from cil_jax.data.dataset import Split
 
 Rows = Int[np.ndarray, "n"]
 
@@ -26,20 +25,6 @@ def draw(labels: Int[np.ndarray, "rows"], sessions: list[range], shots: int, see
             raise InputError(f"data.shots is {shots}, but a class has only {fewest} training images")
         rows.append(np.concatenate([generator.permutation(candidates)[:shots] for candidates in members]))
     return rows
-
-
-@shared
-def held_out(dataset: Dataset, base_classes: int) -> Dataset:
-    """A set of the base session's images alone, for choosing settings. Each class's last fifth is its test split."""
-    train = dataset.train
-    members = [np.flatnonzero(train.labels == label) for label in range(base_classes)]
-    if (fewest := min(map(len, members))) < 5:
-        raise InputError(f"data.evaluate_on=held_out needs 5 training images in each base class, and one has {fewest}")
-    parts = map(np.concatenate, zip(*(np.split(rows, [-(len(rows) // 5)]) for rows in members), strict=True))
-    kept, held = (Split(train.images[rows], train.labels[rows]) for rows in parts)
-    description = f"{dataset.description}, scored on held-out images of the base classes"
-    as_listed = dataset.as_listed and held_out(dataset.as_listed, base_classes)
-    return Dataset(description, dataset.class_names[:base_classes], kept, held, as_listed=as_listed)
 
 
 def read(name: str, folder: str | None, train: Split, sessions: list[range], shots: int) -> list[Rows]:

@@ -5,17 +5,21 @@ pretraining that all few-shot methods here share, new columns are imprinted from
 BatchNorm keeps the base session's statistics, and the last step is kept.
 """
 
+import sys
 from functools import partial
 
 from cecplus_jax.pretraining import pretrain
 from cil_jax.core.job import Job
 from cil_jax.core.options import option, options
 from cil_jax.core.types import PyTree
+from cil_jax.devices import hosts
 from cil_jax.networks.encoder import Encoder
 from cil_jax.parts import CosineHead, Objective, OptimiserOptions, Setup, Stage, training_job
 from cil_jax.parts.prototypes import ScaleOptions
 from cil_jax.parts.trainer import Regime
 from cil_jax.parts.training import Loss, on_images, require_divisible
+
+_FEWEST_EPOCHS = 10
 
 
 # Tao et al.'s rate of 0.1 is for the last block and the head alone. On the whole network even 0.01 raises the loss.
@@ -45,9 +49,19 @@ def regime(setup: Setup) -> Regime:
 
 
 def _job(encoder: Encoder, options: TuningOptions, stage: Stage, loss: Loss, params: PyTree, stats: PyTree) -> Job:
-    objective, feed = (
-        Objective(loss, options.optimiser(options.steps, 1)),
-        encoder.feed(stage.train, options.batch_size),
-    )
+    _warn_if_too_short(options, stage)
+    objective = Objective(loss, options.optimiser(options.steps, 1))
+    feed = encoder.feed(stage.train, options.batch_size)
     job = training_job("train", objective, params, stats, feed, stage.train.batches(options.batch_size))
     return on_images(job, options.batch_size, encoder.frozen)
+
+
+def _warn_if_too_short(options: TuningOptions, stage: Stage) -> None:
+    """A fixed number of steps suits a few shots, which fit in one batch."""
+    epochs = options.steps * options.batch_size / int(stage.train.count)
+    if stage.own.count > options.batch_size and epochs < _FEWEST_EPOCHS and hosts.is_first():
+        print(
+            f"Session {stage.index} has {stage.train.count:,} images, so its {options.steps} steps are only"
+            f" {epochs:.1f} epochs. Raise tuning.steps, or for whole classes use the setting classic (see `cil list`)",
+            file=sys.stderr,
+        )

@@ -7,6 +7,7 @@ import json
 import sys
 from pathlib import Path
 
+from cil_jax.core.catalogue import load_setting
 from cil_jax.report.collecting import collect
 from cil_jax.report.stored_run import Run
 
@@ -16,6 +17,8 @@ def scores(run: Run) -> str:
     first, last = ({key: value for key, value in run.stages[at].items() if isinstance(value, float)} for at in (0, -1))
     headline, data = next(iter(first)), run.config.data
     average = sum(record[headline] for record in run.stages) / len(run.stages)
+    layout = load_setting(run.config.setting).presentation(run.config)
+    last |= {heading.lower(): figure(run.stages) or 0.0 for heading, figure in layout.over_stages.items()}
     figures = {key: round(value, 4) for key, value in (last | {"first": first[headline], "average": average}).items()}
     return json.dumps({key: data[key] for key in ("draw", "order") if key in data} | figures)
 

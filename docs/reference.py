@@ -12,13 +12,14 @@ from types import ModuleType
 
 import cecplus_jax
 import cil_jax
+import classic_jax
 import uahr_jax
 from cil_jax.core.config import shipped_options
 from cil_jax.core.options import Key, keys_of
 from cil_jax.parts import OptimiserOptions
 
 DOCS = Path(__file__).parent
-SETTINGS = {"cecplus": "Few-shot", "uahr": "IIRC"}
+SETTINGS = {"cecplus": "Few-shot", "uahr": "IIRC", "classic": "Whole classes"}
 _GENERATED = "`python -m docs.reference` writes this page from the code."
 
 
@@ -41,7 +42,7 @@ def config_page() -> str:
 def api_page() -> str:
     """Every name that a package exports."""
     parts = [f"# Python reference\n\n{_GENERATED}"]
-    for module in (cil_jax, cil_jax.parts, cecplus_jax, uahr_jax):
+    for module in (cil_jax, cil_jax.parts, cecplus_jax, uahr_jax, classic_jax):
         parts.append(f"## `{module.__name__}`\n\n{inspect.getdoc(module)}")
         for name in module.__all__:
             if not isinstance(value := getattr(module, name), ModuleType):

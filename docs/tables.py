@@ -15,18 +15,20 @@ from benchmarks import rows as benchmark
 from cil_jax.core.layout import percent
 from cil_jax.core.sweep import load_sweep
 from cil_jax.report.statistics import estimate
+from classic_jax import published as pycil
 
 DOCS = Path(__file__).parent
 PAGES = (
     DOCS.parent / "README.md",
     *(
         DOCS / f"{name}.md"
-        for name in ("results", "recipes", "performance", "models", "scaling", "baselines", "reproduction")
+        for name in ("results", "recipes", "performance", "models", "scaling", "baselines", "reproduction", "classic")
     ),
 )
 
 FEW_SHOT = {"accuracy": "Last session", "base": "Base", "new": "New", "harmonic": "Harmonic"}
 IIRC = {"pw_js": "Last pw-JS", "average": "Average pw-JS", "parent_accuracy": "Parents right (%)"}
+CLASSIC = {"first": "Task 0", "accuracy": "Last task", "average": "Average incremental", "forgetting": "Forgetting"}
 PUBLISHED_ONLY = {"TOPIC": 29.37, "F2M": 49.35, "C-FSCIL": 50.47, "MetaFSCIL": 49.97}
 
 
@@ -73,6 +75,19 @@ def sweep(name: str, columns: Mapping[str, str], rows: slice = slice(None), base
                 "-" if row == baseline else str(estimate((a[headline] - b[headline] for a, b in pairs), True))
             )
     return markdown(["Row", *columns.values(), *(["Difference"] if baseline else [])], lines)
+
+
+def sweep_if_stored(name: str, columns: Mapping[str, str]) -> str:
+    """`sweep`, once `python -m docs.keep` has stored it."""
+    return sweep(name, columns) if (DOCS / "results" / f"sweep-{name}.json").exists() else "Not measured.\n"
+
+
+def beside_pycil() -> str:
+    """The first two tasks of `classic/cifar100:icarl`, and PyCIL's."""
+    rows = [[name, *map(percent, curve[:2])] for name, curve in pycil.ACCURACY["cifar100", 10, 10, 1993].items()]
+    stored = runs("classic-cifar100-icarl")
+    ours = [[name, *(percent(record["accuracy"]) for record in run["stages"][:2])] for name, run in stored.items()]
+    return markdown(["Run", "0", "1"], rows + (ours or [["`classic/cifar100:icarl`", *["not measured"] * 2]]))
 
 
 def readouts() -> str:
@@ -262,6 +277,8 @@ def rewritten(page: Path) -> str:
         "baselines-iirc": iirc_baselines(),
         "reproduction-few-shot": reproduction("cecplus", "accuracy", 8, ["Published", "Ours"], PUBLISHED_ONLY),
         "reproduction-iirc": reproduction("uahr", "pw_js", 3, ["Published, phase 21", "Ours, phase 3"], {}),
+        "classic-icarl": beside_pycil(),
+        "classic-frozen": sweep_if_stored("frozen", CLASSIC),
         "steps": steps(),
         "agreement": agreement(),
         "folders": folder_benchmark(),

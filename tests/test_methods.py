@@ -30,6 +30,7 @@ SHORT = {
         "sppr__epochs": 2,
     },
     "uahr": {"train__learning_rate": 1},
+    "classic": {},
 }
 
 

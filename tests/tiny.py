@@ -33,6 +33,9 @@ OVERRIDES = {
         "train.plateau_threshold": 0.5,
         "memory.per_class": 2,
     },
+    "classic/demo": _BOTH
+    | {"data.base_classes": 6, "data.increment": 4, "stages": 3, "memory.total": 100}
+    | {"train.first_epochs": 2, "train.epochs": 2},
 }
 
 

@@ -11,7 +11,7 @@ class Layout:
     """A setting's words for its results.
 
     Attributes:
-        stage_name: `Session` or `Phase`.
+        stage_name: `Session`, `Phase` or `Task`.
         data: One line on the data, with its credit.
         scores: Heading by key of a stage's record. The first is the headline score.
         summary: Heading by key of the run's summary.
@@ -21,6 +21,7 @@ class Layout:
         caveat: What to know before comparing with the published scores.
         matrix: The key under which a record has its headline score on each earlier stage's test images.
         listings: From a run's stages to further tables, each by its title, with the headings as its first row.
+        over_stages: Further columns of a comparison, by heading: each from a run's stages so far to one figure.
     """
 
     stage_name: str
@@ -33,6 +34,7 @@ class Layout:
     listings: Callable[[Sequence[Json]], Mapping[str, Sequence[Sequence[str]]]] | None = None
     recipes: Mapping[str, float] = field(default_factory=dict)
     trade_off: tuple[str, str] | None = None
+    over_stages: Mapping[str, Callable[[Sequence[Json]], float | None]] = field(default_factory=dict)
 
     @property
     def headline(self) -> str:

@@ -189,7 +189,7 @@ class RunOptions:
     """The keys of every run."""
 
     name: str = option("custom", "The config's name in results. Set when it is loaded")
-    setting: str = option("", "The protocol: `cecplus` (few-shot sessions) or `uahr` (IIRC phases)")
+    setting: str = option("", "The protocol: `cecplus` (few-shot sessions), `uahr` (IIRC phases) or `classic` (tasks)")
     method: str = option("", "One of the setting's methods. `CONFIG:METHOD` sets it")
     seed: int = option(0, "Weights, batch order, augmentation and episodes")
     stages: int | None = option(None, "Stop after this many stages. Unset, run them all", low=1)

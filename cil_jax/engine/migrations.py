@@ -50,7 +50,7 @@ def with_earlier_defaults(config: ConfigDict, stored: ConfigDict) -> ConfigDict:
 
 def upgrade_config(stored: Json) -> Json:
     """A stored `config.json`, with the keys that say what it did."""
-    if "podnet" in stored:
+    if "podnet" in stored and stored["setting"] == "uahr":
         stored = stored | {"podnet": {"form": "douillard"} | stored["podnet"]}
     if "sppr" in stored and "epochs" not in stored["sppr"]:
         stored = stored | {"sppr": stored["sppr"] | {name: stored["train"].get(name) for name in _SPPR_FROM_TRAIN}}

@@ -60,6 +60,11 @@ class CosineHead:
         return params["scale"] * averaged
 
 
+def best_class(scores: Logits) -> tuple[Bool[Array, "n classes"], Float[Array, "n classes"]]:
+    """The decision where an image has one label: the best class, and the softmax."""
+    return jax.nn.one_hot(scores.argmax(1), scores.shape[1], dtype=bool), jax.nn.softmax(scores)
+
+
 def uniform_weights(key: PRNGKeyArray, shape: tuple[int, ...], width: int) -> Array:
     """Within 1 / sqrt(width) of 0."""
     return jax.random.uniform(key, shape, minval=-(width**-0.5), maxval=width**-0.5)

@@ -28,6 +28,10 @@ class MemoryOptions:
 
     per_class: int = option(20, "Exemplars kept of each class", high=10_000)
 
+    def quota(self, classes: int) -> int:
+        """How many exemplars each class may have, once there are so many classes."""
+        return self.per_class
+
 
 class Selection(NamedTuple):
     """A way to choose exemplars.
@@ -64,6 +68,10 @@ class Memory:
         rows = np.array(self.rows)
         rows[list(classes)] = np.where(picked == PADDING, PADDING, samples.rows[picked])
         return Memory(jnp.asarray(rows))
+
+    def cut_to(self, quota: int) -> "Memory":
+        """With only the first `quota` exemplars of each class, which herding ranks best (iCaRL, Algorithm 5)."""
+        return self if quota >= self.rows.shape[1] else Memory(jnp.asarray(self.rows).at[:, quota:].set(PADDING))
 
 
 def replayed(memory: Memory, per_class: int, shown: Sequence[Labelled]) -> Labelled:

@@ -10,7 +10,6 @@ from cil_jax.data.feeds import PADDING
 from cil_jax.networks.encoder import Features
 from cil_jax.parts.geometry import cosine
 from cil_jax.parts.heads import Logits, mean_directions
-from cil_jax.parts.memory import MemoryOptions
 from cil_jax.parts.method import Setup, Stage, State
 from cil_jax.parts.rehearsal import Predictor
 
@@ -18,7 +17,7 @@ from cil_jax.parts.rehearsal import Predictor
 def nearest_mean(setup: Setup, scale: float = 16.0) -> Predictor:
     """For `rehearsal`: `scale` times the cosine to each class's mean exemplar, found again after every stage."""
     classes = setup.spec.classes
-    if not setup.options(MemoryOptions).per_class:
+    if not setup.options(setup.regime(setup).memory).quota(classes):
         raise InputError(f"memory.per_class must be at least 1, because {setup.name} predicts by its exemplars")
 
     def init(state: State) -> State:

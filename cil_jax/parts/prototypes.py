@@ -60,6 +60,12 @@ def require_training_features(setup: Setup) -> None:
             raise InputError(f"classifier.{name} does not work with the method {setup.name}; switch it off")
 
 
+def untrained(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
+    """The `train_encoder` of a frozen encoder."""
+    yield from ()
+    return state
+
+
 def on_prototypes(
     setup: Setup,
     train_encoder: Learn,

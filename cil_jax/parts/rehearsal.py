@@ -60,8 +60,8 @@ def rehearsal(
 
     Args:
         terms: The loss from the second stage on. The first stage, and with no terms all, train on `cross_entropy`.
-        head: By default the setting's: linear for IIRC, and cosine for few shots.
-        memory: How `memory.per_class` exemplars of a class are chosen: `herding`, `at_random`, `by_class(...)` or None.
+        head: By default the setting's: cosine for few shots, and otherwise linear.
+        memory: How a class's exemplars are chosen: `herding`, `at_random`, `by_class(...)` or None.
         temperature: Divides the logits in distillation.
         imprint: Sets the new columns before training, as `imprint_means` does.
         hold_old: The old columns are not trained.
@@ -76,7 +76,8 @@ def rehearsal(
     encoder, classes = setup.encoder, setup.spec.classes
     regime = regime or setup.regime(setup)
     trainer = Trainer(regime, head or regime.head, float(temperature), hold_old)
-    pretrain, per_class = regime.pretrain, setup.options(MemoryOptions).per_class if memory else 0
+    pretrain, budget = regime.pretrain, setup.options(regime.memory) if memory else MemoryOptions(per_class=0)
+    per_class = budget.quota(setup.spec.base_classes)  # No later quota is larger.
     imprint = imprint or (imprint_means if pretrain else None)
 
     def init(key: PRNGKeyArray) -> State:
@@ -104,6 +105,7 @@ def rehearsal(
             state = imprint(state, stage, features)
         if memory:
             state = with_exemplars(state, stage, memory, features, key)
+            state = replace(state, memory=state.memory and state.memory.cut_to(budget.quota(stage.classes.stop)))
         return predictor.update(state, stage, features) if predictor else state
 
     def scores(state: State, features: Features) -> Logits:

@@ -40,7 +40,7 @@ class Schedule:
 
     `step` multiplies it by `decay_factor` every `decay_steps`, and `plateau` after each stretch without progress.
     `cosine` falls to 0 after the warm-up. `one_cycle` climbs from 1/25 over the first 30% of the steps and then falls
-    to almost 0, both along a cosine.
+    to almost 0, both along a cosine. `milestones` decays at each of those steps.
     """
 
     kind: str = struct.field(pytree_node=False)
@@ -48,6 +48,7 @@ class Schedule:
     warmup_steps: float = 0.0
     decay_steps: int = 1
     decay_factor: float = 1.0
+    milestones: tuple[int, ...] = ()
 
     def __call__(self, step: Int[Array, ""], plateau: Plateau | None = None) -> Float[Array, ""]:
         if self.kind == "one_cycle":
@@ -55,6 +56,8 @@ class Schedule:
         elif self.kind == "cosine":
             progress = jnp.maximum(step - self.warmup_steps, 0) / jnp.maximum(self.steps - self.warmup_steps, 1)
             share = (1 + jnp.cos(jnp.pi * progress)) / 2
+        elif self.kind == "milestones":
+            share = jnp.power(self.decay_factor, (step >= jnp.array(self.milestones)).sum())
         else:
             decays = plateau.decays if plateau else step // self.decay_steps
             share = jnp.power(self.decay_factor, decays)

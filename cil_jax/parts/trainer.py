@@ -11,6 +11,7 @@ from cil_jax.core.types import PyTree
 from cil_jax.networks.encoder import Encoder, split_variables
 from cil_jax.parts.heads import Head
 from cil_jax.parts.losses import Columns
+from cil_jax.parts.memory import MemoryOptions
 from cil_jax.parts.method import Learn, Stage, State
 from cil_jax.parts.network_loss import NetworkLoss
 from cil_jax.parts.optimisers import OptimiserOptions
@@ -30,6 +31,7 @@ class Regime:
         options: The optimiser's, and whatever else `job` reads.
         job: `(options, stage, loss, params, stats) -> job`.
         pretrain: Given, it trains the encoder in the first stage, and new columns are always imprinted.
+        memory: The class of options that says how many exemplars there may be.
     """
 
     encoder: Encoder
@@ -39,6 +41,7 @@ class Regime:
     job: Callable[..., Job]
     softening: Softening = field(default_factory=Softening)
     pretrain: Learn | None = None
+    memory: type[MemoryOptions] = MemoryOptions
 
 
 def columns_of(state: State, stage: Stage) -> Columns:

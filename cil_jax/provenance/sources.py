@@ -18,7 +18,7 @@ from cil_jax.core.sharing import shared
 from cil_jax.provenance import imports, interactive
 from cil_jax.provenance.imports import Module
 
-LIBRARY = ("cil_jax", "cecplus_jax", "uahr_jax")
+LIBRARY = ("cil_jax", "cecplus_jax", "classic_jax", "uahr_jax")
 _RUNNER = "cil_jax.engine.runner"
 # These choose a config's values, which a workdir checks by themselves, or show results. None computes a score.
 _NO_SCORES = tuple(f"cil_jax.{name}." for name in ("api", "cli", "core.presets", "provenance", "report", "experiments"))

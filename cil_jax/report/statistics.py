@@ -69,11 +69,16 @@ def compare(rows: Sequence["Row"], layout: Layout, baseline: "Row", published: M
     headline = layout.headline
 
     def cells(row: "Row") -> dict[str, Cell]:
-        averages = (np.mean([record[headline] for record in run.stages[: row.stage + 1]]) for run in row.runs.values())
+        curves = [run.stages[: row.stage + 1] for run in row.runs.values()]
+        averages = (np.mean([record[headline] for record in stages]) for stages in curves)
         return {
             **{heading: estimate(row.scores(key).values()) for key, heading in layout.scores.items()},
             **{heading: estimate(row.scores(key).values()) for key, heading in layout.summary.items()},
             "Average": estimate(map(float, averages)),
+            **{
+                heading: estimate(found for found in map(figure, curves) if found is not None)
+                for heading, figure in layout.over_stages.items()
+            },
             "Difference": paired_difference(row, baseline, headline),
             "Published": Estimate(published[row.name]) if row.name in published else None,
             "Runs": len(row.runs),

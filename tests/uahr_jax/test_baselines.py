@@ -10,11 +10,11 @@ from scipy.optimize import nnls
 from scipy.special import expit
 
 from cil_jax.data import glyphs
-from cil_jax.parts import at_random, term
+from cil_jax.parts import at_random, podnet, term
 from cil_jax.parts.losses import Columns
 from tests import tiny
 from tests.tiny import unit
-from uahr_jax.methods import agem, hcv, podnet
+from uahr_jax.methods import agem, hcv
 from uahr_jax.phases import Phases
 
 SEEDS = st.integers(0, 2**31)

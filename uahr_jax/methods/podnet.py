@@ -5,42 +5,11 @@ loss, its weight and the held old columns are LUCIR's. There is no balanced fine
 at the end of each group: the maps are read before it. The defaults are those of the PODNet in UAHR's repository.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
-
-from cil_jax.core.job import Jobs
 from cil_jax.core.options import option, options
-from cil_jax.data.feeds import PADDING
-from cil_jax.networks.convolution import Maps
-from cil_jax.networks.encoder import Features
-from cil_jax.parts import (
-    CosineHead,
-    Method,
-    Outputs,
-    Setup,
-    Stage,
-    State,
-    Trainer,
-    class_sums,
-    cross_entropy,
-    normalise,
-    rehearsal,
-    term,
-)
-from cil_jax.parts.geometry import EXACT
-from cil_jax.parts.heads import imprinted
-from cil_jax.parts.losses import Scalar
+from cil_jax.parts import CosineHead, Method, Setup, cross_entropy, rehearsal, term
 from cil_jax.parts.lucir import LucirOptions
-from cil_jax.parts.memory import herd
-from cil_jax.parts.terms import growing_drift
-from cil_jax.parts.trainer import columns_of
-
-_ROUNDS = 10
+from cil_jax.parts.podnet import imprint_clusters, spatial, train_on_maps
+from cil_jax.parts.terms import Term, growing_drift
 
 
 @options("podnet")
@@ -52,70 +21,14 @@ class PodnetOptions:
     proxies: int = option(2, "Weight vectors for each class", low=1, high=256)
 
 
-def pooled(maps: Maps) -> Float[Array, "n pooled"]:
-    """The squared maps summed over their width and over their height, as one unit vector for each image."""
-    squares = jnp.square(maps.astype(jnp.float32))
-    return normalise(jnp.concatenate([squares.sum(axis).reshape(len(maps), -1) for axis in (1, 2)], 1))
-
-
-def spatial_loss(maps: Sequence[Maps], before: Sequence[Maps]) -> Scalar:
-    """POD-spatial as in the authors' code: the distance between pooled maps, as a mean over images and groups."""
-    squares = [jnp.square(pooled(now) - pooled(then)).sum(1) for now, then in zip(maps, before, strict=True)]
-    return jnp.sqrt(jnp.stack(squares) + 1e-12).mean()
-
-
-def cluster_centres(
-    features: Features, labels: Int[np.ndarray, "n"], classes: Int[np.ndarray, "classes"], count: int
-) -> Float[Array, "count classes d"]:
-    """k-means on each class's unit features, from herded samples. A class with too few repeats its first."""
-    return _k_means(features, labels, classes, herd(features, labels, classes, count))
-
-
-@jax.jit
-def _k_means(
-    features: Features, labels: Int[Array, "n"], classes: Int[Array, "classes"], picked: Int[Array, "classes count"]
-) -> Float[Array, "count classes d"]:
-    features, count = normalise(features), picked.shape[1]
-
-    def one_class(label: Array, first: Array) -> Array:
-        def improve(_: int, centres: Array) -> Array:
-            nearest = jnp.matmul(features, centres.T, precision=EXACT).argmax(1)
-            sums, counts = class_sums(features, jnp.where(labels == label, nearest, PADDING), count)
-            return jnp.where(counts[:, None] > 0, normalise(sums), centres)
-
-        return jax.lax.fori_loop(0, _ROUNDS, improve, features[jnp.where(first == PADDING, first[0], first)])
-
-    return jax.vmap(one_class, out_axes=1)(classes, picked)
-
-
-def imprint_clusters(state: State, stage: Stage, features: Features) -> State:
-    """The state with the new classes' proxies at their cluster centres."""
-    new, columns, kernel = np.asarray(stage.classes, int), columns_of(state, stage), state.head["kernel"]
-    centres = cluster_centres(features, stage.train.labels, new, len(kernel))
-    directions = jnp.zeros_like(kernel.mT).at[:, new].set(centres)
-    return replace(state, head=imprinted(state.head, directions, columns.new, columns.old))
-
-
-def spatial(outputs: Outputs) -> Scalar:
-    """The distillation of pooled maps."""
-    return spatial_loss(outputs.maps, outputs.teacher_maps)
-
-
 def podnet(options: PodnetOptions, setup: Setup) -> Method:
     """LUCIR's distillation of features, and that of maps in place of its ranking."""
     setup.encoder.require_resnet("podnet")
     feature_weight, is_douillards = setup.options(LucirOptions, margin=0.0).feature_weight, options.form == "douillard"
 
-    def train(trainer: Trainer, state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
-        if not stage.index:
-            return (yield from trainer.fit(state, stage, trainer.loss(state, stage)))
-        growth = (stage.classes.stop / max(len(stage.classes), 1)) ** 0.5 if is_douillards else 1
-        terms = [
-            term(cross_entropy),
-            term(growing_drift, feature_weight),
-            term(spatial, growth * options.spatial_weight),
-        ]
-        return (yield from trainer.fit(state, stage, replace(trainer.loss(state, stage, terms), maps=True)))
+    def terms(growth: float) -> list[Term]:
+        spatial_weight = options.spatial_weight * (growth if is_douillards else 1)
+        return [term(cross_entropy), term(growing_drift, feature_weight), term(spatial, spatial_weight)]
 
     head, imprint = CosineHead(proxies=options.proxies), imprint_clusters if is_douillards else None
-    return rehearsal(setup, head=head, imprint=imprint, hold_old=True, train=train)
+    return rehearsal(setup, head=head, imprint=imprint, hold_old=True, train=train_on_maps(terms))

@@ -41,7 +41,8 @@ def test_a_key_that_this_config_leaves_unread_is_named(method, options, cause, v
 def test_a_shipped_sweep_reads_what_it_varies(name):
     sweep, demo = load_sweep(name), f"{name.partition('/')[0]}/demo"
     data = {key: value for key, value in tiny.config(demo).data.items() if key != "evaluate_on"}
-    base = cil_jax.load_config(sweep.base, {"model.pretrained": None, "model.backbone": "resnet8", "augment.size": 8})
+    small = {"model.pretrained": None, "model.frozen": False, "model.backbone": "resnet8", "augment.size": 8}
+    base = cil_jax.load_config(sweep.base, small)
     base.unlock().data.update(data, train_per_class=40)
     with sharing.scope():
         found = members(load_sweep(sweep, base), dict.fromkeys(sweep.repeats, 0))

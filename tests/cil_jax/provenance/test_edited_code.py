@@ -31,7 +31,7 @@ def get_config():
 def get_sweep():
     return cil_jax.Sweep(get_config(), repeats={"seed": [0]})
 """
-PACKAGES = ("cil_jax", "cecplus_jax", "uahr_jax", "configs")
+PACKAGES = ("cil_jax", "cecplus_jax", "classic_jax", "uahr_jax", "configs")
 
 
 @pytest.fixture

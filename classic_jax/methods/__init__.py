@@ -1,0 +1,1 @@
+"""The methods of the classic setting, a file each."""
