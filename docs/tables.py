@@ -277,6 +277,7 @@ def rewritten(page: Path) -> str:
         "baselines-iirc": iirc_baselines(),
         "reproduction-few-shot": reproduction("cecplus", "accuracy", 8, ["Published", "Ours"], PUBLISHED_ONLY),
         "reproduction-iirc": reproduction("uahr", "pw_js", 3, ["Published, phase 21", "Ours, phase 3"], {}),
+        "training-free": sweep_if_stored("training_free", {"first": "Session 0"} | FEW_SHOT),
         "classic-icarl": beside_pycil(),
         "classic-frozen": sweep_if_stored("frozen", CLASSIC),
         "steps": steps(),

@@ -96,7 +96,7 @@ def test_every_method_lowers_for_a_tpu_pod(name):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"cecplus/folders:{method}" for method in ("icarl", "eeil", "ncm", "teen")),
+        *(f"cecplus/folders:{method}" for method in ("icarl", "eeil", "ncm", "teen", "fecam")),
         *(f"uahr/folders:{method}" for method in ("er", "agem", "lucir", "hcv")),
     ],
 )

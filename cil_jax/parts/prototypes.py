@@ -73,6 +73,7 @@ def on_prototypes(
     init_module: Callable[[PRNGKeyArray, int], PyTree] | None = None,
     train_module: Callable[[State, Stage, Features], Jobs[PyTree]] | None = None,
     update_module: Callable[[State, Stage, Features], PyTree] | None = None,
+    learn_module: Callable[[State, Stage, Features, PRNGKeyArray], Jobs[PyTree]] | None = None,
     similarity: Similarity | None = None,
     classifier: ClassifierOptions | None = None,
 ) -> Method:
@@ -85,6 +86,7 @@ def on_prototypes(
             first stage, and gets the features before any whitening.
         update_module: `(state, stage, features) -> module`, in every stage, once `state.sums` and `state.counts` have
             the stage. The features are [samples, width], in the order of `stage.train.labels`, and 0 for padding.
+        learn_module: `(state, stage, features, key)`, as `update_module`, but a generator that yields jobs.
         similarity: `(state, features, prototypes) -> [n, classes]` in place of the cosine. It is multiplied by
             `model.scale`, and unseen classes are masked.
         classifier: In place of the config's.
@@ -113,9 +115,12 @@ def on_prototypes(
         state = replace(state, sums=state.sums + sums, counts=state.counts + counts)
         if is_first and train_module:
             state = replace(state, module=(yield from train_module(state, stage, features)))
+        if update_module or learn_module:
+            features = jnp.where(labels[:, None] >= 0, whitened(state, features), 0)
         if update_module:
-            real = jnp.where(labels[:, None] >= 0, whitened(state, features), 0)
-            state = replace(state, module=update_module(state, stage, real))
+            state = replace(state, module=update_module(state, stage, features))
+        if learn_module:
+            state = replace(state, module=(yield from learn_module(state, stage, features, jax.random.fold_in(key, 1))))
         return state
 
     def scores(state: State, features: Features) -> Logits:

@@ -16,4 +16,5 @@ def get_config() -> ConfigDict:
     use_dinov2(config)
     # So few images, without augmentation, are soon learned by heart: more episodes lose accuracy.
     config.pirl.update(views=0, per_class=40, episodes=500)
+    config.fecam.power = 1.0  # A transformer's features are not rectified.
     return config

@@ -16,4 +16,5 @@ def get_config() -> ConfigDict:
     config.train.update(epochs=8, batch_size=64)
     config.pirl.update(episodes=1000, views=1)
     config.sppr.epochs = 8
+    config.ranpac.width = 500
     return config

@@ -15,4 +15,5 @@ def get_config() -> ConfigDict:
     config.data.update(base_classes=20, increment=20)
     config.train.update(first_epochs=10, epochs=5, batch_size=32, schedule="one_cycle")
     config.memory.total = 500
+    config.ranpac.width = 500
     return config

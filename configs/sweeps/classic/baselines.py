@@ -11,6 +11,8 @@ def get_sweep() -> Sweep:
         "LUCIR": {"method": "lucir", "model.final_relu": False},
         "PODNet": {"method": "podnet", "model.final_relu": False},
         "Prototypes": {"method": "prototypes"},
+        "FeCAM": {"method": "fecam"},
+        "RanPAC": {"method": "ranpac"},
         "Joint": {"method": "joint"},
     }
     return Sweep("classic/cifar100", variants)

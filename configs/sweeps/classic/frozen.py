@@ -10,6 +10,8 @@ def get_sweep() -> Sweep:
         "iCaRL": {"method": "icarl"},
         "LUCIR": {"method": "lucir", "train.learning_rate": 0.1},  # Cosines do not grow with the features' length.
         "Prototypes": {"method": "prototypes"},
+        "FeCAM": {"method": "fecam"},
+        "RanPAC": {"method": "ranpac"},
         "Joint": {"method": "joint"},
     }
     return Sweep("classic/cifar100_dinov2", variants)
