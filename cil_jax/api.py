@@ -1,6 +1,7 @@
 """The Python functions behind the commands. JAX is imported only once there is work for it."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -175,6 +176,9 @@ def compare(
     baseline: str | None = None,
     detail: str | bool = True,
     *,
+    spread: str = "interval",
+    labels: Mapping[str, str] | None = None,
+    stages: Sequence[int] | None = None,
     imports: Paths = (),
 ) -> "Report":
     """Compare runs of one setting, as HTML, Markdown, LaTeX and CSV, with figures as PNG and PDF. This is `cil report`.
@@ -184,6 +188,9 @@ def compare(
         output: The folder for the files.
         baseline: The row from which paired differences are taken. The default is the first.
         detail: The row whose model gives the t-SNE, confusion and hierarchy figures. True is the best, False none.
+        spread: What follows each mean: its 95% `interval`, or the runs' standard `deviation`.
+        labels: By a row's name, the LaTeX that stands for it in the `.tex` files. It is not escaped.
+        stages: The columns of the table by stages. The default is all.
         imports: Python files that register the method of that model.
 
     Returns:
@@ -194,7 +201,7 @@ def compare(
     import_files(imports)
     if not (given := listed(folders)):
         raise InputError("there are no folders to compare")
-    return comparison.write([*map(place, given)], place(output), baseline, detail)
+    return comparison.write([*map(place, given)], place(output), baseline, detail, spread, labels, stages)
 
 
 def connect(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:

@@ -91,6 +91,12 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folders", metavar="DIR", nargs="+", help="a run, a sweep, or a folder of them")
     report.add_argument("--out", metavar="DIR", default="report", help="for the files (default: report)")
     report.add_argument("--baseline", metavar="ROW", help="for paired differences (default: the first row)")
+    report.add_argument(
+        "--spread", default="interval", help="after each mean: interval (95%%, the default) or deviation"
+    )
+    report.add_argument("--stages", metavar="N,N,...", type=_numbers, help="of the table by stages (default: all)")
+    summary = "a row's name in the LaTeX tables, as LaTeX; may be repeated"
+    report.add_argument("--label", metavar=("ROW", "LATEX"), nargs=2, action="append", default=[], help=summary)
     detail = report.add_mutually_exclusive_group()
     detail.add_argument("--detail", metavar="ROW", default=True, help="whose model to draw (default: the best row)")
     detail.add_argument("--no-detail", dest="detail", action="store_false", default=True, help="open no model or data")
@@ -137,6 +143,7 @@ def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
             runs = cil_jax.sweep(arguments.sweep, arguments.workdir, overrides, arguments.base, **options)
             return int(any(run["error"] for run in runs))
         case "report":
+            options |= {"spread": arguments.spread, "labels": dict(arguments.label), "stages": arguments.stages}
             cil_jax.compare(arguments.folders, arguments.out, arguments.baseline, arguments.detail, **options).show()
         case "learn":
             output.learned(cil_jax.learn(arguments.model, arguments.folder, arguments.config, overrides, **options))
@@ -148,6 +155,13 @@ def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
         case _:
             output.catalogue(cil_jax.catalogue())
     return 0
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"it takes whole numbers, as in 0,5,10, not {text!r}") from None
 
 
 def _connect(arguments: argparse.Namespace) -> None:

@@ -20,7 +20,7 @@ MOST_LINES = 10
 _MARKERS = "osD^v<>pXh"
 
 
-def figures(rows: Sequence[Row], layout: Layout, baseline: Row) -> Iterator[tuple[str, str, Figure]]:
+def figures(rows: Sequence[Row], layout: Layout, baseline: Row, spread: str) -> Iterator[tuple[str, str, Figure]]:
     """Each figure, after its file's name and its caption."""
     score, stage = layout.scores[layout.headline], layout.stage_name.lower()
     best = sorted(rows, key=lambda row: (row is not baseline, -_last(row, layout.headline).mean))[:MOST_LINES]
@@ -28,10 +28,11 @@ def figures(rows: Sequence[Row], layout: Layout, baseline: Row) -> Iterator[tupl
         [row for row in rows if row in best],
         ", for the baseline and the best rows" * (len(rows) > MOST_LINES),
     )
-    yield "curves", f"{score} by {stage}{some}", _curves(shown, layout)
+    yield "curves", f"{score} by {stage}{some}", _curves(shown, layout, spread)
     if layout.trade_off and (both := [row for row in shown if row.scores(layout.trade_off[1])]):
         names = (layout.scores[key].lower() for key in layout.trade_off)
-        yield "trade-off", f"{score}, {' against '.join(names)}{some}", _trade_off(both, layout, *layout.trade_off)
+        figure = _trade_off(both, layout, spread, *layout.trade_off)
+        yield "trade-off", f"{score}, {' against '.join(names)}{some}", figure
     grids = defaultdict(list)
     taken: Counter[Hashable] = Counter()
     for row in (row for row in rows if row.point):
@@ -43,8 +44,8 @@ def figures(rows: Sequence[Row], layout: Layout, baseline: Row) -> Iterator[tupl
         yield f"grid-{number}", caption, _heat_map(grid, layout)
 
 
-def _last(row: Row, key: str, stage: int | None = None) -> Estimate:
-    return estimate(row.scores(key, stage).values()) or Estimate(math.nan)
+def _last(row: Row, key: str, stage: int | None = None, spread: str = "interval") -> Estimate:
+    return estimate(row.scores(key, stage).values(), spread=spread) or Estimate(math.nan)
 
 
 def _legend(figure: Figure, handles: Sequence[Artist], rows: Sequence[Row]) -> None:
@@ -54,10 +55,10 @@ def _legend(figure: Figure, handles: Sequence[Artist], rows: Sequence[Row]) -> N
     figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
 
 
-def _curves(rows: Sequence[Row], layout: Layout) -> Figure:
+def _curves(rows: Sequence[Row], layout: Layout, spread: str) -> Figure:
     figure, axes = by_stage(layout, f"{layout.scores[layout.headline]} (%)")
     for row, marker in zip(rows, _MARKERS, strict=False):
-        points = [_last(row, layout.headline, stage) for stage in range(row.stage + 1)]
+        points = [_last(row, layout.headline, stage, spread) for stage in range(row.stage + 1)]
         means, margins = np.array([(point.mean, point.margin or 0) for point in points]).T
         (line,) = axes.plot(means, marker=marker, markersize=4)
         axes.fill_between(range(len(means)), means - margins, means + margins, color=line.get_color(), alpha=0.15, lw=0)
@@ -65,9 +66,9 @@ def _curves(rows: Sequence[Row], layout: Layout) -> Figure:
     return figure
 
 
-def _trade_off(rows: Sequence[Row], layout: Layout, across: str, up: str) -> Figure:
+def _trade_off(rows: Sequence[Row], layout: Layout, spread: str, across: str, up: str) -> Figure:
     figure, axes = axes_for(f"{layout.scores[across]} (%)", f"{layout.scores[up]} (%)")
-    points = [(_last(row, across), _last(row, up)) for row in rows]
+    points = [(_last(row, across, spread=spread), _last(row, up, spread=spread)) for row in rows]
     bars = [
         axes.errorbar(x.mean, y.mean, y.margin, x.margin, marker, elinewidth=0.7)
         for (x, y), marker in zip(points, _MARKERS, strict=False)

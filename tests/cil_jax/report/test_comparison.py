@@ -51,6 +51,34 @@ def test_intervals_and_paired_differences_are_students(tmp_path):
     assert rows["cecplus/demo:cecplus, pirl.top_k=5"]["Difference"] is None
 
 
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    curves = {"cecplus": [[80, 70, 60], [82, 74, 66]], "teen": [[81.004, 75, 50]], "icarl": [[40, 39]]}
+    for method, runs in curves.items():
+        for seed, scores in enumerate(runs):
+            write_run(folder / "runs" / f"{method}{seed}", f"cecplus/demo:{method}", scores, seed=seed)
+    flags = ["--no-detail", "--spread", "deviation", "--stages", "0,2", "--label", "cecplus/demo:teen", r"[a]$x^2$"]
+    assert main(["report", str(folder / "runs"), "--out", str(folder / "out"), *flags]) == 0
+    return folder / "out"
+
+
+def test_the_table_by_stages_has_deviations_a_label_and_the_best_in_bold(paper):
+    assert (paper / "stages.tex").read_text().splitlines()[2:-2] == [
+        r"Name & 0 & 2 & Average & Drop \\",
+        r"\midrule",
+        r"cecplus/demo:cecplus & {\boldmath$81.00 \pm 1.41$} & {\boldmath$63.00 \pm 4.24$}"
+        r" & {\boldmath$72.00 \pm 2.83$} & {\boldmath$18.00 \pm 2.83$} \\",
+        r"cecplus/demo:icarl & $40.00$ & -- & -- & -- \\",
+        r"{[a]$x^2$} & {\boldmath$81.00$} & $50.00$ & $68.67$ & $31.00$ \\",
+    ]
+    assert "| cecplus/demo:teen | **81.00** | 50.00 |" in (paper / "report.md").read_text()
+    assert (paper / "report.html").read_text().count("<b>") == 5
+    assert r"$63.00 \pm 4.24$" in (paper / "table.tex").read_text()
+    first = next(csv.DictReader((paper / "stages.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert float(first["2 SD"]) == pytest.approx(np.std([60, 66], ddof=1), abs=1e-4)
+
+
 def test_a_published_figure_stands_only_beside_the_papers_own_finished_config(tmp_path):
     cases = {
         "a": ("cecplus/cifar100", 9, {"seed": 3}),
@@ -93,13 +121,15 @@ def test_names_stay_text_in_every_format(awkward):
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
-def test_the_latex_table_compiles_and_prints_the_names(awkward):
-    page = r"\documentclass{article}\usepackage{booktabs}\begin{document}\tiny\input{table}\end{document}"
+def test_the_latex_table_compiles_and_prints_the_names(awkward, paper):
+    shutil.copy(paper / "stages.tex", awkward / "paper.tex")
+    tables = r"\input{table}\par\input{stages}\par\input{paper}"
+    page = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}\tiny{tables}\end{{document}}"
     subprocess.run(
         ["pdflatex", "-halt-on-error", "-jobname=page", page], cwd=awkward, check=True, stdin=subprocess.DEVNULL
     )
     printed = subprocess.check_output(["pdftotext", "-layout", awkward / "page.pdf", "-"], text=True)
-    assert all(part in printed for part in (NAMES[0], NAMES[1], r"$\bad{$ 50% #1"))
+    assert all(part in printed for part in (NAMES[0], NAMES[1], r"$\bad{$ 50% #1", "[a]x2", "68.67"))
 
 
 def test_the_confusion_matrix_counts_every_label():
@@ -126,4 +156,11 @@ def test_bad_input_is_named(tmp_path, capsys):
     assert "did you mean 'cecplus/demo:cecplus'" in refusal(
         one, "--out", tmp_path / "out", "--baseline", "cecplus/demo"
     )
+    for flags, cause in (
+        (["--spread", "variance"], "unknown spread"),
+        (["--stages", "0,1"], "there is no session 1"),
+        (["--stages", "last"], "takes whole numbers"),
+        (["--label", "ours", "Ours"], "unknown row 'ours'"),
+    ):
+        assert cause in refusal(one, "--out", tmp_path / "out", *flags)
     assert "something other than a report" in refusal(one, "--out", one)
