@@ -25,7 +25,7 @@ _FEWEST_EPOCHS = 10
 # Tao et al.'s rate of 0.1 is for the last block and the head alone. On the whole network even 0.01 raises the loss.
 @options("tuning", learning_rate=0.003, decay_epochs=60)
 class TuningOptions(OptimiserOptions):
-    """How `finetune`, `icarl`, `eeil` and `ncm` train on a later session. The schedule counts a step as an epoch."""
+    """How `finetune`, `icarl`, `eeil`, `ncm` and `topic` train on a later session. A step counts as an epoch."""
 
     steps: int = option(70, "In each session", low=1, high=100_000)
     batch_size: int = option(128, "The global batch", low=1, high=65_536)
@@ -38,9 +38,9 @@ class TemperatureOptions:
     temperature: float = option(2.0, "Divides the logits in distillation", low=0.01)
 
 
-def regime(setup: Setup) -> Regime:
-    """A softmax on a cosine head, for a fixed number of steps."""
-    options, encoder = setup.options(TuningOptions), setup.encoder
+def regime(setup: Setup, **fixed: object) -> Regime:
+    """A softmax on a cosine head, for a fixed number of steps. `fixed` values replace those under `tuning`."""
+    options, encoder = setup.options(TuningOptions, **fixed), setup.encoder
     require_divisible("tuning.batch_size", options.batch_size)
     head = CosineHead(setup.options(ScaleOptions).scale)
     return Regime(

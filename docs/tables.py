@@ -29,7 +29,6 @@ PAGES = (
 FEW_SHOT = {"accuracy": "Last session", "base": "Base", "new": "New", "harmonic": "Harmonic"}
 IIRC = {"pw_js": "Last pw-JS", "average": "Average pw-JS", "parent_accuracy": "Parents right (%)"}
 CLASSIC = {"first": "Task 0", "accuracy": "Last task", "average": "Average incremental", "forgetting": "Forgetting"}
-PUBLISHED_ONLY = {"TOPIC": 29.37, "F2M": 49.35, "C-FSCIL": 50.47, "MetaFSCIL": 49.97}
 
 
 def runs(prefix: str) -> dict[str, dict[str, Any]]:
@@ -129,8 +128,8 @@ def iirc_baselines() -> str:
     return markdown(["Method", *"0123", "Oldest at 3", "Newest at 3"], rows)
 
 
-def reproduction(setting: str, score: str, stage: int, headings: Sequence[str], others: Mapping[str, float]) -> str:
-    """The rows of a setting's sweep of baselines, and `others` that have only a published figure."""
+def reproduction(setting: str, score: str, stage: int, headings: Sequence[str]) -> str:
+    """The rows of a setting's sweep of baselines."""
     rows, stored, shipped = [], _baselines(setting), load_sweep(f"{setting}/baselines")
     for name, values in shipped.variants.items():
         published = f"{shipped.published[name]:g}" if name in shipped.published else "-"
@@ -139,7 +138,6 @@ def reproduction(setting: str, score: str, stage: int, headings: Sequence[str], 
         run = stored.get(variant)
         ours = run and [percent(run["stages"][stage][score]), _named(f"{run['config']}:{variant}")]
         rows.append([name, published, *(ours or ["not measured", "-"]), "not measured at paper scale"])
-    rows += [[name, f"{figure:g}", "-", "-", "published figure only"] for name, figure in others.items()]
     return markdown(["Method", *headings, "Measured with", "The paper's config"], rows)
 
 
@@ -275,8 +273,8 @@ def rewritten(page: Path) -> str:
         "recipe-few-shot": sweep("cifar100_small_best", {"first": "Session 0"} | FEW_SHOT),
         "baselines-few-shot": few_shot_baselines(),
         "baselines-iirc": iirc_baselines(),
-        "reproduction-few-shot": reproduction("cecplus", "accuracy", 8, ["Published", "Ours"], PUBLISHED_ONLY),
-        "reproduction-iirc": reproduction("uahr", "pw_js", 3, ["Published, phase 21", "Ours, phase 3"], {}),
+        "reproduction-few-shot": reproduction("cecplus", "accuracy", 8, ["Published", "Ours"]),
+        "reproduction-iirc": reproduction("uahr", "pw_js", 3, ["Published, phase 21", "Ours, phase 3"]),
         "training-free": sweep_if_stored("training_free", {"first": "Session 0"} | FEW_SHOT),
         "classic-icarl": beside_pycil(),
         "classic-frozen": sweep_if_stored("frozen", CLASSIC),

@@ -135,7 +135,7 @@ class Everything(nn.Module):
 def test_any_backbone_works_with_every_method_that_needs_no_maps(name):
     cil_jax.register_backbone("everything")(Everything)
     config = tiny.config(name, model__backbone="everything", model__mirror=True)
-    if name.endswith(("podnet", "fact")):
+    if name.endswith(("podnet", "fact", "f2m", "metafscil")):
         with pytest.raises(cil_jax.InputError, match="needs a ResNet"):
             Experiment(config)
         return

@@ -28,6 +28,12 @@ SHORT = {
         "cec__queries": 2,
         "sppr__shots": 2,
         "sppr__epochs": 2,
+        "f2m__batch_size": 32,
+        "cfscil__episodes": 6,
+        "cfscil__episodes_per_epoch": 3,
+        "metafscil__sequences": 2,
+        "metafscil__sessions": 2,
+        "metafscil__adaptation_steps": 1,
     },
     "uahr": {"train__learning_rate": 1},
     "classic": {},
@@ -81,7 +87,7 @@ def test_every_method_runs_resumes_and_predicts(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_lowers_for_a_tpu_pod(name):
-    config = cil_jax.load_config(name, {"train.batch_size": 64})
+    config = cil_jax.load_config(name, {"train.batch_size": 64} | ({"metafscil.sessions": 2} if "meta" in name else {}))
     labels, target = np.arange(480) % 30, mesh.Target("tpu", 32)
     images = np.zeros((480, 16, 16, 3), np.uint8)
     first, later = (Samples.gather(images, np.arange(480), some) for some in (labels, np.arange(480) % 35))
@@ -96,7 +102,7 @@ def test_every_method_lowers_for_a_tpu_pod(name):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"cecplus/folders:{method}" for method in ("icarl", "eeil", "ncm", "teen", "fecam")),
+        *(f"cecplus/folders:{method}" for method in ("icarl", "eeil", "ncm", "teen", "fecam", "topic")),
         *(f"uahr/folders:{method}" for method in ("er", "agem", "lucir", "hcv")),
     ],
 )
@@ -118,6 +124,8 @@ def test_a_baseline_learns_new_classes_and_more_of_old_ones_from_folders(name, e
         ("uahr/folders:er_infinite", "cannot learn from folders"),
         ("uahr/folders:podnet", "needs a ResNet that is not frozen"),
         ("cecplus/folders:fact", "needs a ResNet that is not frozen"),
+        ("cecplus/folders:f2m", "needs a ResNet that is not frozen"),
+        ("cecplus/folders:metafscil", "needs a ResNet that is not frozen"),
         ("cecplus/folders:cec", "tunes the encoder"),
         ("cecplus/folders:sppr", "only 2 base classes"),
     ],
@@ -136,6 +144,8 @@ def test_a_baseline_that_cannot_learn_these_folders_makes_no_model(name, cause, 
         ("cecplus/demo:eeil", "tuning.temperature=0", "tuning.temperature must be at least 0.01"),
         ("cecplus/demo:cec", "cec.queries=20", "only 20 images"),
         ("cecplus/demo:fact", "classifier.whiten=true", "classifier.whiten does not work"),
+        ("cecplus/demo:topic", "memory.per_class=0", "anchors are its exemplars"),
+        ("cecplus/demo:metafscil", "metafscil.sessions=13", "only 60 base classes"),
         ("uahr/demo:podnet", "podnet.proxies=0", "podnet.proxies must be"),
         ("uahr/demo:hcv", "hcv.share=60", "hcv.share must be at most 1"),
     ],

@@ -20,6 +20,12 @@ def cosine(features: Float[Array, "n d"], weights: Float[Array, "classes d"]) ->
     return products * _inverse_lengths(features) * _inverse_lengths(weights).T
 
 
+def squared_distances(features: Float[Array, "n d"], others: Float[Array, "m d"]) -> Float[Array, "n m"]:
+    """Euclidean, between each feature and each of the others."""
+    products = jnp.matmul(features, others.T, precision=EXACT)
+    return jnp.square(features).sum(1, keepdims=True) - 2 * products + jnp.square(others).sum(1)
+
+
 def class_sums(
     values: Float[Array, "n d"], labels: Int[Array | np.ndarray, "n"], classes: int
 ) -> tuple[Float[Array, "classes d"], Float[Array, "classes"]]:

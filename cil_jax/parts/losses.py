@@ -44,6 +44,11 @@ class Columns(NamedTuple):
         return self.seen & ~self.new
 
 
+def mean_among(values: Float[Array, "n"], chosen: Bool[Array, "n"]) -> Scalar:
+    """The mean of the chosen values, or 0 with none chosen."""
+    return values.sum(where=chosen) / jnp.maximum(chosen.sum(), 1)
+
+
 def binary_cross_entropy(logits: Logits, targets: Probabilities, columns: Bool[Array, "classes"]) -> Scalar:
     """The mean over samples and the chosen columns, or 0 with none chosen. Other columns get no gradient."""
     total = optax.sigmoid_binary_cross_entropy(logits, targets).sum(where=columns)

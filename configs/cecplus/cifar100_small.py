@@ -18,4 +18,5 @@ def get_config() -> ConfigDict:
     config.tuning.update(steps=30, batch_size=64, decay_epochs=25)
     config.cec.update(episodes=100, episodes_per_epoch=10, queries=5, decay_epochs=2)
     config.sppr.epochs = 30
+    config.metafscil.sequences = 20
     return config

@@ -16,5 +16,8 @@ def get_config() -> ConfigDict:
     config.train.update(epochs=8, batch_size=64)
     config.pirl.update(episodes=1000, views=1)
     config.sppr.epochs = 8
+    config.f2m.batch_size = 64
+    config.cfscil.update(episodes=3000, episodes_per_epoch=100)
+    config.metafscil.sequences = 5
     config.ranpac.width = 500
     return config

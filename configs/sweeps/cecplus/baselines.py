@@ -1,6 +1,6 @@
 """CEC+, Table I on CIFAR-100: the baselines and CEC+ under one protocol.
 
-The published rows come from several encoders and schedules. Here all but SPPR and FACT share one pretraining.
+The published rows come from several encoders and schedules. Here all but SPPR, FACT and F2M share one pretraining.
 """
 
 from cil_jax import Sweep
@@ -12,10 +12,14 @@ def get_sweep() -> Sweep:
         "iCaRL": ("icarl", 13.73),
         "EEIL": ("eeil", 15.85),
         "NCM": ("ncm", 13.54),
+        "TOPIC": ("topic", 29.37),
         "Prototypes": ("prototypes", None),
         "TEEN": ("teen", 52.64),
         "CEC": ("cec", 55.02),
         "SPPR": ("sppr", 47.52),
+        "F2M": ("f2m", 49.35),
+        "C-FSCIL": ("cfscil", 50.47),
+        "MetaFSCIL": ("metafscil", 49.97),
         "FACT": ("fact", 52.10),
         "CEC+": ("cecplus", 57.41),
     }
