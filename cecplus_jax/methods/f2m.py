@@ -2,8 +2,8 @@
 
 Shi et al. (2021), as in moukamisama/F2M, on the schedule and the shuffled batches of `train`. The noise is uniform,
 where that code draws five levels from Beta distributions. The prototypes' fixing has a gradient, which that code drops,
-and gradients are taken at the noisy weights throughout. A session's gradients are not rounded, its weight decay acts
-on the kernels' offsets, and its batches have one size.
+and gradients are taken at the noisy weights throughout. In a session, a gradient that rounds to nothing is not doubled,
+weight decay acts on the kernels' offsets, and batches have one size.
 """
 
 from dataclasses import replace
@@ -55,6 +55,7 @@ class F2mOptions(OptimiserOptions):
     fixing_weight: float = option(1.0, "On how far the noise moves the prototypes")
     spread_weight: float = option(2.0, "On the standard deviation of the draws' losses")
     steps: int = option(6, "In each later session", low=1, high=100_000)
+    rounding: float = option(0.0025, "A gradient times the rate is rounded to a multiple of this. 0 leaves it as it is")
     batch_size: int = option(256, "Of those steps", low=1, high=65_536)
 
 
@@ -123,14 +124,21 @@ def session_loss(offsets: Kernels, stats: PyTree, batch: Batch, *, encoder: Enco
     return prototype_loss(features, batch.labels, prototypes_of(state), state.counts > 0), (stats, {})
 
 
-def clamped(*, inner: Factory, bound: float, **rates: float) -> optax.GradientTransformation:
-    """The optimiser that `inner` makes, with each step cut short where it would take a parameter beyond `bound`."""
+def rounded(gradient: Array, unit: Array | float) -> Array:
+    """The nearest multiple of `unit`. Small gradients become 0, so a session moves few weights."""
+    return jnp.where(unit > 0, jnp.round(gradient / unit) * unit, gradient)
+
+
+def constrained(*, inner: Factory, bound: float, rounding: float, **rates: float) -> optax.GradientTransformation:
+    """The optimiser that `inner` makes, on rounded gradients, with no step that takes a parameter beyond `bound`."""
+    unit = rounding / jnp.maximum(rates["learning_rate"], 1e-20)
 
     def cut(step: Array, offset: Array | None) -> Array:
         assert offset is not None
         return jnp.clip(offset + step, -bound, bound) - offset
 
-    return optax.chain(inner(**rates), optax.stateless_with_tree_map(cut))
+    first = optax.stateless_with_tree_map(lambda gradient, _: rounded(gradient, unit))
+    return optax.chain(first, inner(**rates), optax.stateless_with_tree_map(cut))
 
 
 def f2m(options: F2mOptions, setup: Setup) -> Method:
@@ -143,7 +151,8 @@ def f2m(options: F2mOptions, setup: Setup) -> Method:
     names = ("layers", "draws", "bound", "fixing_weight", "spread_weight")
     base_loss = bind(flat_loss, encoder=encoder, **{name: vars(options)[name] for name in names})
     optimiser = options.optimiser(options.steps, 1)
-    optimiser = replace(optimiser, factory=bind(clamped, inner=optimiser.factory, bound=options.bound))
+    factory = bind(constrained, inner=optimiser.factory, bound=options.bound, rounding=options.rounding)
+    optimiser = replace(optimiser, factory=factory)
 
     def train_encoder(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
         params = {"head": LinearHead().init(key, encoder.width, len(stage.classes))}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -63,6 +64,13 @@ def test_f2ms_losses_are_those_of_class_means(seed):
     prototypes = np.concatenate([clean.reshape(2, 3, 4).mean(1), stored[:2]])
     expected = -log_softmax(-cdist(clean, prototypes, "sqeuclidean"), 1)[range(6), [0, 0, 0, 1, 1, 1]].mean()
     assert f2m.prototype_loss(clean, labels, stored, np.arange(6) < 3) == pytest.approx(expected, rel=1e-3, abs=1e-5)
+
+
+def test_f2m_rounds_small_gradients_away_and_stops_at_its_bound():
+    optimiser = f2m.constrained(inner=optax.sgd, bound=0.005, rounding=0.0025, learning_rate=0.01)
+    offsets, gradients = jnp.array([0, 0, 0.004]), jnp.array([0.1, 0.2, -1])
+    steps, _ = optimiser.update(gradients, optimiser.init(offsets), offsets)
+    np.testing.assert_allclose(steps, [0, -0.0025, 0.001], atol=1e-8)
 
 
 def test_f2m_never_leaves_the_flat_region_and_keeps_only_later_images():
