@@ -1,8 +1,8 @@
-"""Our quickest IIRC-CIFAR recipe that passes the UAHR paper's score: `tree` on a wide ResNet-8 trained with Muon.
+"""Our quickest IIRC-CIFAR recipe that passes the UAHR paper's score: `unmix` on a wide ResNet-8 trained with Muon.
 
     cil run uahr/cifar100_fast
 
-`docs/recipes.md` has its scores and its time.
+A few minutes on two cores. `docs/recipes.md` has its scores and its time.
 """
 
 from ml_collections import ConfigDict
@@ -11,8 +11,7 @@ from cil_jax import load_config
 
 
 def get_config() -> ConfigDict:
-    config = load_config("uahr/cifar100_small:tree")
+    config = load_config("uahr/cifar100_small:unmix")
     config.model.backbone = "resnet8_wide"
-    config.train.update(epochs=2, muon_rate=0.03)
-    config.tree.all_groups = True
+    config.train.update(epochs=1, muon_rate=0.03)
     return config
