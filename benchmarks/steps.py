@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import cil_jax
 from cil_jax.core.job import Job, drive
@@ -55,7 +56,10 @@ def jobs_of(name: str) -> dict[str, Job]:
 
     def skip(job: Job, key: jax.Array) -> Any:
         jobs[job.name] = job
-        return mesh.replicate(job.carry)
+        is_encoding = isinstance(job.carry, np.ndarray)  # A head that is imprinted from zeros would diverge.
+        return mesh.replicate(
+            np.random.default_rng(0).random(job.carry.shape, np.float32) if is_encoding else job.carry
+        )
 
     for index in range(2):
         state = drive(experiment.method.learn(state, experiment.stage(index, state), key), key, skip)

@@ -13,5 +13,7 @@ def get_sweep() -> Sweep:
         "FeCAM's first form, calibrated": {"method": "fecam", "fecam.form": "paper", "fecam.calibrated": True},
         "RanPAC": {"method": "ranpac"},
         "RanPAC, calibrated": {"method": "ranpac", "ranpac.calibrated": True},
+        # As many samples as a base class has images.
+        "RanPAC, calibrated and balanced": {"method": "ranpac", "ranpac.calibrated": True, "ranpac.samples": 500},
     }
     return Sweep("cecplus/cifar100_dinov2", variants)
