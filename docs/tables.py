@@ -141,9 +141,9 @@ def reproduction(setting: str, score: str, stage: int, headings: Sequence[str]) 
     return markdown(["Method", *headings, "Measured with", "The paper's config"], rows)
 
 
-def steps() -> str:
+def steps(file: str) -> str:
     """What `benchmarks/steps.py` measured."""
-    stored = json.loads((DOCS / "results" / "benchmark-steps.json").read_text())["rows"]
+    stored = _stored(file)["rows"]
     rows = (
         [f"`{name.replace('demo', '*')}`", f"{step:.0f}", f"{passes:.0f}", f"{step / passes:.2f}"]
         for name, times in stored.items()
@@ -278,7 +278,8 @@ def rewritten(page: Path) -> str:
         "training-free": sweep_if_stored("training_free", {"first": "Session 0"} | FEW_SHOT),
         "classic-icarl": beside_pycil(),
         "classic-frozen": sweep_if_stored("frozen", CLASSIC),
-        "steps": steps(),
+        "steps": steps("benchmark-steps"),
+        "steps-one-core": steps("benchmark-steps-one-core"),
         "agreement": agreement(),
         "folders": folder_benchmark(),
         "targets": speed_targets(),
