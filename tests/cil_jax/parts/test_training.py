@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cil_jax import DivergedError
 from cil_jax.core.job import ENDED, Job
 from cil_jax.devices import mesh
-from cil_jax.engine import loop, programs, stacking
+from cil_jax.engine import driver, loop, programs
 from cil_jax.parts import Objective, OptimiserOptions, bind, muon, training_job, whitening
 from cil_jax.parts.memory import herd
 from cil_jax.parts.schedules import Plateau, Schedule
@@ -99,7 +99,7 @@ def test_a_job_that_ends_early_is_complete_alone_and_among_mapped_ones():
     ]
     assert [epoch.steps_done for epoch in loop.epochs(jobs[0], KEY)] == [3, 11]
     last = {}
-    for update in stacking.epochs(jobs, [KEY] * 2, "fit", [loop.Progress(0, one.carry) for one in jobs]):
+    for update in driver.epochs(jobs, [KEY] * 2, "fit", [loop.Progress(0, one.carry) for one in jobs]):
         last |= update
     assert [(one.steps_done, one.carry.step) for one in last.values()] == [(11, 6), (11, 11)]
     np.testing.assert_allclose(last[0].carry.params, loop.complete(job(steps=6), KEY).params, rtol=1e-5)
