@@ -15,19 +15,20 @@ from benchmarks import rows as benchmark
 from cil_jax.core.layout import percent
 from cil_jax.core.sweep import load_sweep
 from cil_jax.report.statistics import estimate
+from classic_jax import published as pycil
 
 DOCS = Path(__file__).parent
 PAGES = (
     DOCS.parent / "README.md",
     *(
         DOCS / f"{name}.md"
-        for name in ("results", "recipes", "performance", "models", "scaling", "baselines", "reproduction")
+        for name in ("results", "recipes", "performance", "models", "scaling", "baselines", "reproduction", "classic")
     ),
 )
 
 FEW_SHOT = {"accuracy": "Last session", "base": "Base", "new": "New", "harmonic": "Harmonic"}
 IIRC = {"pw_js": "Last pw-JS", "average": "Average pw-JS", "parent_accuracy": "Parents right (%)"}
-PUBLISHED_ONLY = {"TOPIC": 29.37, "F2M": 49.35, "C-FSCIL": 50.47, "MetaFSCIL": 49.97}
+CLASSIC = {"first": "Task 0", "accuracy": "Last task", "average": "Average incremental", "forgetting": "Forgetting"}
 
 
 def runs(prefix: str) -> dict[str, dict[str, Any]]:
@@ -75,6 +76,7 @@ def sweep(name: str, columns: Mapping[str, str], rows: slice = slice(None), base
     return markdown(["Row", *columns.values(), *(["Difference"] if baseline else [])], lines)
 
 
+<<<<<<< HEAD
 def _recipe(name: str) -> list[dict[str, Any]]:
     """An IIRC recipe's runs, in class orders 0, 1 and 2."""
     return [_stored(f"recipes/uahr-cifar100_{name}-{order}") for order in range(3)]
@@ -100,6 +102,19 @@ def iirc_recipes() -> dict[str, str]:
         "recipe-iirc": markdown(["Recipe", "Last pw-JS, order 0", "Mean of three orders", "Minutes"], headlines),
         "unshared": markdown(["Later phases learn from", "Last pw-JS", "Parents right (%)"], unshared),
     }
+=======
+def sweep_if_stored(name: str, columns: Mapping[str, str]) -> str:
+    """`sweep`, once `python -m docs.keep` has stored it."""
+    return sweep(name, columns) if (DOCS / "results" / f"sweep-{name}.json").exists() else "Not measured.\n"
+
+
+def beside_pycil() -> str:
+    """The first two tasks of `classic/cifar100:icarl`, and PyCIL's."""
+    rows = [[name, *map(percent, curve[:2])] for name, curve in pycil.ACCURACY["cifar100", 10, 10, 1993].items()]
+    stored = runs("classic-cifar100-icarl")
+    ours = [[name, *(percent(record["accuracy"]) for record in run["stages"][:2])] for name, run in stored.items()]
+    return markdown(["Run", "0", "1"], rows + (ours or [["`classic/cifar100:icarl`", *["not measured"] * 2]]))
+>>>>>>> rivals
 
 
 def readouts() -> str:
@@ -141,8 +156,8 @@ def iirc_baselines() -> str:
     return markdown(["Method", *"0123", "Oldest at 3", "Newest at 3"], rows)
 
 
-def reproduction(setting: str, score: str, stage: int, headings: Sequence[str], others: Mapping[str, float]) -> str:
-    """The rows of a setting's sweep of baselines, and `others` that have only a published figure."""
+def reproduction(setting: str, score: str, stage: int, headings: Sequence[str]) -> str:
+    """The rows of a setting's sweep of baselines."""
     rows, stored, shipped = [], _baselines(setting), load_sweep(f"{setting}/baselines")
     for name, values in shipped.variants.items():
         published = f"{shipped.published[name]:g}" if name in shipped.published else "-"
@@ -151,13 +166,12 @@ def reproduction(setting: str, score: str, stage: int, headings: Sequence[str], 
         run = stored.get(variant)
         ours = run and [percent(run["stages"][stage][score]), _named(f"{run['config']}:{variant}")]
         rows.append([name, published, *(ours or ["not measured", "-"]), "not measured at paper scale"])
-    rows += [[name, f"{figure:g}", "-", "-", "published figure only"] for name, figure in others.items()]
     return markdown(["Method", *headings, "Measured with", "The paper's config"], rows)
 
 
-def steps() -> str:
+def steps(file: str) -> str:
     """What `benchmarks/steps.py` measured."""
-    stored = json.loads((DOCS / "results" / "benchmark-steps.json").read_text())["rows"]
+    stored = _stored(file)["rows"]
     rows = (
         [f"`{name.replace('demo', '*')}`", f"{step:.0f}", f"{passes:.0f}", f"{step / passes:.2f}"]
         for name, times in stored.items()
@@ -287,9 +301,13 @@ def rewritten(page: Path) -> str:
         "recipe-few-shot": sweep("cifar100_small_best", {"first": "Session 0"} | FEW_SHOT),
         "baselines-few-shot": few_shot_baselines(),
         "baselines-iirc": iirc_baselines(),
-        "reproduction-few-shot": reproduction("cecplus", "accuracy", 8, ["Published", "Ours"], PUBLISHED_ONLY),
-        "reproduction-iirc": reproduction("uahr", "pw_js", 3, ["Published, phase 21", "Ours, phase 3"], {}),
-        "steps": steps(),
+        "reproduction-few-shot": reproduction("cecplus", "accuracy", 8, ["Published", "Ours"]),
+        "reproduction-iirc": reproduction("uahr", "pw_js", 3, ["Published, phase 21", "Ours, phase 3"]),
+        "training-free": sweep_if_stored("training_free", {"first": "Session 0"} | FEW_SHOT),
+        "classic-icarl": beside_pycil(),
+        "classic-frozen": sweep_if_stored("frozen", CLASSIC),
+        "steps": steps("benchmark-steps"),
+        "steps-one-core": steps("benchmark-steps-one-core"),
         "agreement": agreement(),
         "folders": folder_benchmark(),
         "targets": speed_targets(),
