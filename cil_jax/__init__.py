@@ -3,7 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from cil_jax.api import compare, connect, dry_run, dry_sweep, export, learn, load_model, predict, run, sweep
+from cil_jax.api import (
+    compare,
+    connect,
+    dry_run,
+    dry_sweep,
+    evaluate,
+    export,
+    forget,
+    learn,
+    load_model,
+    pack,
+    predict,
+    rename,
+    run,
+    show,
+    sweep,
+)
 from cil_jax.core.catalogue import catalogue, register, register_backbone, register_optimizer
 from cil_jax.core.config import load_config
 from cil_jax.core.errors import DivergedError, InputError, Preempted
@@ -30,18 +46,23 @@ __all__ = [
     "connect",
     "dry_run",
     "dry_sweep",
+    "evaluate",
     "export",
+    "forget",
     "learn",
     "load_config",
     "load_model",
     "option",
     "options",
+    "pack",
     "parts",
     "predict",
     "register",
     "register_backbone",
     "register_optimizer",
+    "rename",
     "run",
+    "show",
     "sweep",
 ]
 

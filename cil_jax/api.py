@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from cil_jax.core.catalogue import shipped_configs, shipped_sweeps
 from cil_jax.core.config import Overrides, Source, load_config
 from cil_jax.core.errors import InputError
-from cil_jax.core.storage import in_bucket, place
+from cil_jax.core.storage import place
 from cil_jax.core.sweep import Sweep, load_sweep
 from cil_jax.core.sweep import members as sweep_members
 from cil_jax.core.types import Callback, Json
@@ -17,10 +17,14 @@ from cil_jax.core.user_files import Paths, import_files, listed
 
 if TYPE_CHECKING:
     from cil_jax.data.arrays import Arrays
+    from cil_jax.data.items import Images
+    from cil_jax.data.labelled import LabelSource
+    from cil_jax.data.parent_files import ParentSource
     from cil_jax.models.model import Model
     from cil_jax.report.comparison import Report
 
 DEFAULT_LEARN_CONFIG = "cecplus/folders"
+HIERARCHY_CONFIG = "uahr/folders"
 
 
 def run(
@@ -213,25 +217,35 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
 
 def learn(
     model: str | os.PathLike[str],
-    folder: str | os.PathLike[str],
+    folder: "LabelSource | None" = None,
     config: Source | None = None,
     overrides: Overrides | None = None,
     *,
+    hierarchy: "ParentSource | None" = None,
+    nested: bool = False,
+    skip_unreadable: bool = False,
     imports: Paths = (),
-) -> dict[str, Any]:
-    """Teach a model the classes in a folder, as one more stage. The model is created if it is new.
+) -> Json:
+    """Teach a model some labelled images, as one more stage. The model is created if it is new.
+
+    An image that the model has learned under the same class is passed over. Under another class, it has moved.
 
     Args:
         model: The model's folder. The workdir of a run is a model.
-        folder: Has a subfolder of images for each class. A known class is updated. A file that the model has already
-            learned under the same class is passed over.
-        config: For a new model. The default is `cecplus/folders`; `uahr/folders` learns labels that grow finer.
+        folder: A folder with a subfolder of images for each class, a CSV file with the columns `path` and `label`, or
+            a dict from each class's name to images as `predict` takes them.
+        config: For a new model. The default is `cecplus/folders`; `uahr/folders` infers parents.
         overrides: Values by dotted key.
+        hierarchy: Classes' parents, as a dict, a JSON file, or a CSV file with the columns `class` and `parent`.
+        nested: Folders inside a class's folder are its children.
+        skip_unreadable: Learn the other images if some cannot be read.
         imports: Python files that register the model's method.
 
     Returns:
-        `stage` (None if no image was new), the image counts by class of those `learned` and `updated`, how many
-        images were `repeated`, the inferred `parents` by class, and all the model's `classes`.
+        `stage` (None if nothing changed), the image counts by class of those `learned` and `updated`, and how many
+        images were `repeated`. The images that `moved`, those in `conflicts` between two classes, and the reasons for
+        those `skipped`. All the model's `classes` and `parents`, the classes that were `removed`, and for
+        `changed_parents` the old and the new one.
 
     Raises:
         InputError: If an image cannot be read, a class has none, or the model cannot be used. The model is unchanged.
@@ -240,17 +254,98 @@ def learn(
         >>> cil_jax.learn("pets", "photos")["learned"]
         {'cat': 5, 'dog': 7}
     """
-    from cil_jax.models import learning
+    from cil_jax.models import editing, learning
 
     import_files(imports)
-    if in_bucket(path := place(model)):
-        raise InputError(f"a bucket cannot be locked, so copy {path} to a disk before learning more")
-    source = config or (_stored_config(path) if (path / "config.json").exists() else DEFAULT_LEARN_CONFIG)
-    return learning.learn(path, Path(folder).expanduser(), load_config(source, overrides))
+    editing.refuse_bucket(path := place(model))
+    if not config and (path / "config.json").exists():
+        config = _stored_config(path)
+    elif not config:
+        has_hierarchy = nested or hierarchy is not None or "data.hierarchy" in (overrides or {})
+        config = HIERARCHY_CONFIG if has_hierarchy else DEFAULT_LEARN_CONFIG
+    lesson = learning.Lesson(folder, hierarchy, nested, skip_unreadable)
+    return learning.learn(path, lesson, load_config(config, overrides))
+
+
+def forget(model: str | os.PathLike[str], targets: Paths, *, imports: Paths = ()) -> Json:
+    """Take classes or images out of a model, and out of its earlier stages and the cache. It cannot be undone.
+
+    Args:
+        targets: Names of classes, image files, or folders of them. A file that is gone is known by its old path.
+
+    Returns:
+        The image counts by class of those `forgotten`, and how many of them are `shared` with a class that keeps them.
+        `stage`, `classes`, `parents`, `changed_parents` and `removed` are as for `learn`.
+
+    Raises:
+        InputError: If the model does not know a target, or keeps no rows. It is unchanged.
+    """
+    from cil_jax.models import corrections
+
+    import_files(imports)
+    return corrections.forget(place(model), listed(targets))
+
+
+def rename(model: str | os.PathLike[str], old: str, new: str, *, imports: Paths = ()) -> Json:
+    """Give a class another name. If a class has that name already, the two are merged.
+
+    Returns:
+        The two names as `renamed`, and whether they were `merged`. The rest is as for `forget`.
+    """
+    from cil_jax.models import corrections
+
+    import_files(imports)
+    return corrections.rename(place(model), old, new)
+
+
+def show(model: str | os.PathLike[str], *, imports: Paths = ()) -> Json:
+    """What a model knows, with five-fold cross-validation on its own images. A class of one image is not scored.
+
+    Returns:
+        For each of the `classes`, its `name`, `images`, `parent`, whether that was `stated`, and its `accuracy`. The
+        number of `stages`, the `accuracy` in per cent, the ten most common `confusions`, and as `suspects` the ten
+        images that are likeliest to be mislabelled.
+    """
+    from cil_jax.models import inspection
+
+    import_files(imports)
+    return inspection.show(place(model))
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    folder: "LabelSource",
+    output: str | os.PathLike[str] | None = None,
+    *,
+    nested: bool = False,
+    skip_unreadable: bool = False,
+    imports: Paths = (),
+) -> Json:
+    """Score a model on labelled images. One is right if its class is among the labels that are predicted.
+
+    Args:
+        folder, nested, skip_unreadable: As for `learn`.
+        output: A file for an HTML page with the confusions and the wrong photos.
+
+    Returns:
+        The `accuracy` and the share flagged as `unknown`, in per cent of the `images` whose classes the model knows,
+        and how many of those it has `learned`. The `calibration_error`, the scores of its `classes`, the `confusions`,
+        the `wrong` images, those `skipped`, the `other_classes` that it does not know, and the `page`.
+    """
+    from cil_jax.models import exporting, inspection
+    from cil_jax.report import evaluation
+
+    import_files(imports)
+    if page := output and place(output):
+        exporting.require_file(page)
+    result, images = inspection.evaluate(place(model), folder, nested, skip_unreadable)
+    if page:
+        evaluation.write(page, place(model).name, result, images)
+    return result | {"page": str(page) if page else None}
 
 
 def load_model(model: str | os.PathLike[str], *, imports: Paths = ()) -> "Model":
-    """Open a model once for many calls. Its `classes` are the names that it knows, and its `predict(paths)` yields
+    """Open a model once for many calls. Its `classes` are the names that it knows, and its `predict(paths, top)` yields
     what `cil_jax.predict` returns.
 
     Args:
@@ -265,29 +360,47 @@ def load_model(model: str | os.PathLike[str], *, imports: Paths = ()) -> "Model"
     return Model.open(place(model))
 
 
-def predict(model: str | os.PathLike[str], paths: Paths, *, imports: Paths = ()) -> list[dict[str, Any]]:
-    """Label image files, and the images in and below folders.
+def predict(
+    model: str | os.PathLike[str], paths: "Images", *, top: int | None = None, imports: Paths = ()
+) -> list[Json]:
+    """Label images. Nothing of them is kept.
+
+    Args:
+        paths: One or several of: a file, a folder to search, a file's bytes, a PIL image, and an RGB array, which is
+            [height, width, 3] or a batch of those. One in memory gets the `path` `image[POSITION]`.
+        top: Also give so many of the likeliest classes, as `top`, each with its `label` and `score`.
 
     Returns:
-        For each image, `{"path", "labels", "scores"}` with a probability for each label. For one that cannot be read,
-        `{"path", "error"}`.
+        For each image its `path`, its `labels`, and as `scores` a probability for each. It is `unknown` if it is unlike
+        every class, which is when its `novelty` is above 0.5; a model without rows gives None for both. An image that
+        cannot be read has `path` and `error`.
 
     Example:
         >>> cil_jax.predict("pets", "new.jpg")[0]["labels"]
         ['dog']
     """
-    return list(load_model(model, imports=imports).predict(paths))
+    return list(load_model(model, imports=imports).predict(paths, top))
 
 
 def export(model: str | os.PathLike[str], output: str | os.PathLike[str], *, imports: Paths = ()) -> None:
-    """Write a model as one file for `jax.export.deserialize`, with its weights, preprocessing and class names.
+    """Write a model as one file with its weights, preprocessing and class names.
 
-    The function takes uint8 RGB images, [batch, height, width, 3] of any sizes. It returns `labels` (bool) and
-    `scores`, both [batch, classes], and `classes`, the bytes of a JSON list of names.
+    The file is ONNX if its name ends in `.onnx`, and else for `jax.export.deserialize`. It takes uint8 RGB images,
+    [batch, height, width, 3] of any sizes. It returns `labels` (bool) and `scores`, both [batch, classes], and for a
+    model with rows `novelty`. `classes` is a JSON list of names: in ONNX's metadata, or as bytes among JAX's results.
     """
     from cil_jax.models import exporting
 
     exporting.export(load_model(model, imports=imports), place(output))
+
+
+def pack(model: str | os.PathLike[str], *, imports: Paths = ()) -> None:
+    """Copy a model's pretrained weights into its folder, which then works anywhere without a network."""
+    from cil_jax.models import editing, packing
+
+    import_files(imports)
+    with editing.locked(place(model)) as opened:
+        packing.pack(opened.folder, opened.method.encoder.weights)
 
 
 def _with_arrays(overrides: Overrides | None, arrays: "Arrays | None") -> Overrides:

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import cil_jax
-from cil_jax.api import DEFAULT_LEARN_CONFIG
-from cil_jax.cli import output
-from cil_jax.core.errors import DivergedError, InputError, Preempted
+from cil_jax.cli import model_commands, output
+from cil_jax.core.errors import DivergedError, InputError, Preempted, UnreadableError
 
 _OVERRIDE = "--config."
 _PASSED_ON = ("overwrite", "allow_code_change", "imports")
@@ -45,6 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # Whatever read our output, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except UnreadableError as error:
+        for line in error.lines:
+            output.complain(line)
+        return 2
     except (InputError, DivergedError) as error:
         output.complain(str(error))
         return 2 if isinstance(error, InputError) else 1
@@ -94,17 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     detail = report.add_mutually_exclusive_group()
     detail.add_argument("--detail", metavar="ROW", default=True, help="whose model to draw (default: the best row)")
     detail.add_argument("--no-detail", dest="detail", action="store_false", default=True, help="open no model or data")
-    learn = command("learn", "teach a model the classes in a folder", overridden=True)
-    predict = command("predict", "label images")
-    export = command("export", "write a predictor that needs only JAX")
-    for one in (learn, predict, export):
-        one.add_argument("model", metavar="MODEL", help="the folder of a model, or of a run")
-    learn.add_argument("folder", metavar="FOLDER", help="has a subfolder of images for each class")
-    learn.add_argument("--config", help=f"for a new model (default: {DEFAULT_LEARN_CONFIG})")
-    predict.add_argument("paths", metavar="PATH", nargs="+", help="an image, or a folder to search")
-    predict.add_argument("--json", action="store_true", help="a line of JSON for each image, in place of the table")
-    export.add_argument("output", metavar="OUT", help="the file to write")
-    for one in (run, sweep, report, learn, predict, export):
+    for one in (run, sweep, report, *model_commands.add(command)):
         summary = "a Python file that registers a method, backbone or optimiser; may be repeated"
         one.add_argument("--import", dest="imports", metavar="FILE", action="append", default=[], help=summary)
     command("list", "configs, methods and sweeps, a line each")
@@ -114,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
 def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
     # The functions take these by the same names.
     options = {name: value for name, value in vars(arguments).items() if name in _PASSED_ON}
-    if arguments.command in ("learn", "predict", "export", "report"):  # `run` and `sweep` do this themselves.
+    if arguments.command in (*model_commands.NAMES, "report"):  # `run` and `sweep` do this themselves.
         from cil_jax.devices import mesh
 
         mesh.prepare()
@@ -138,13 +131,8 @@ def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
             return int(any(run["error"] for run in runs))
         case "report":
             cil_jax.compare(arguments.folders, arguments.out, arguments.baseline, arguments.detail, **options).show()
-        case "learn":
-            output.learned(cil_jax.learn(arguments.model, arguments.folder, arguments.config, overrides, **options))
-        case "predict":
-            model = cil_jax.load_model(arguments.model, **options)
-            return 2 if output.predictions(model.predict(arguments.paths), model.classes, arguments.json) else 0
-        case "export":
-            cil_jax.export(arguments.model, arguments.output, **options)
+        case name if name in model_commands.NAMES:
+            return model_commands.run(arguments, overrides)
         case _:
             output.catalogue(cil_jax.catalogue())
     return 0

@@ -3,7 +3,7 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from cil_jax.core.types import Json
@@ -26,7 +26,7 @@ _COMPILED: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 def complain(message: str) -> None:
     """One line on standard error."""
-    print("cil:", _as_text(" ".join(message.splitlines())), file=sys.stderr)
+    print("cil:", as_text(" ".join(message.splitlines())), file=sys.stderr)
 
 
 def catalogue(kinds: Mapping[str, Mapping[str, str]]) -> None:
@@ -42,8 +42,8 @@ def dry_run(plan: Mapping[str, Any], as_json: bool = False) -> None:
         return
     from cil_jax.report.terminal import print_table
 
-    print(_as_text(plan["data"]))
-    print(f"{_some(plan['stages'], 'stage')}; an encoder of {plan['parameters']:,} parameters")
+    print(as_text(plan["data"]))
+    print(f"{some(plan['stages'], 'stage')}; an encoder of {plan['parameters']:,} parameters")
     columns = _SIZES | (_COMPILED if plan["compiled_for"] else {})
     rows = [["-" if job[key] is None else show(job[key]) for key, show in columns.values()] for job in plan["jobs"]]
     print_table(list(columns), rows)
@@ -58,52 +58,22 @@ def dry_run(plan: Mapping[str, Any], as_json: bool = False) -> None:
     if plan["platform"] == "gpu" and not plan["compiled_for"]:
         print("With the extra `cuda` installed, a dry run also compiles them, and needs no GPU for that.")
     for note in plan["notes"]:
-        print(_as_text(note))
+        print(as_text(note))
 
 
 def _place(job: Json, place: Json) -> list[str]:
     (first, *others), devices = place["runs"], place["devices"]
     span = f"{devices[0]}-{devices[-1]}" if len(devices) > 1 else str(devices[0])
     runs = f"{first} and {len(others)} more" if others else first
-    return [str(job["stage"]), job["job"], str(place["turn"]), span, _as_text(runs)]
+    return [str(job["stage"]), job["job"], str(place["turn"]), span, as_text(runs)]
 
 
-def learned(report: Mapping[str, Any]) -> None:
-    """The result of `cil_jax.learn`."""
-    for verb in ("learned", "updated"):
-        for name, count in report[verb].items():
-            parent = f", as a kind of {report['parents'][name]}" if name in report["parents"] else ""
-            print(_as_text(f"{verb.title()} {name} from {_some(count, 'image')}{parent}"))
-    if report["repeated"]:
-        print(f"Passed over {_some(report['repeated'], 'image')} that the model had learned before")
-    ending = "is unchanged" if report["stage"] is None else f"has had {_some(report['stage'] + 1, 'stage')}"
-    print(f"The model knows {_some(len(report['classes']), 'class', 'es')} and {ending}")
-
-
-def predictions(results: Iterable[Mapping[str, Any]], classes: Sequence[str], as_json: bool) -> int:
-    """Print each result as it comes, and return how many were errors."""
-    from rich.cells import cell_len
-
-    width, errors = max(map(cell_len, classes)) + len(" (100%)"), 0
-    if not as_json:
-        print(f"{'Labels':{width}}  Image")
-    for result in results:
-        if "error" in result:
-            complain(result["error"])
-            errors += 1
-        elif as_json:
-            print(json.dumps(result))
-        else:
-            labels = ", ".join(map("{} ({:.0%})".format, result["labels"], result["scores"])) or "-"
-            print(_as_text(f"{labels}{' ' * (width - cell_len(labels))}  {result['path']}"))
-    return errors
-
-
-def _some(count: int, noun: str, plural: str = "s") -> str:
+def some(count: int, noun: str, plural: str = "s") -> str:
+    """A count with its noun."""
     return f"{count:,} {noun}{plural * (count != 1)}"
 
 
-def _as_text(line: str) -> str:
+def as_text(line: str) -> str:
     """A file's name can hold terminal commands, line breaks, and bytes that the terminal's encoding lacks."""
     escaped = "".join(repr(one)[1:-1] if unicodedata.category(one) == "Cc" else one for one in line)
     encoding = sys.stdout.encoding or "utf-8"

@@ -8,6 +8,15 @@ class InputError(ValueError):
     """A config, data file or workdir cannot be used. The command exits 2."""
 
 
+class UnreadableError(InputError):
+    """Some images cannot be read. The message has a line for each."""
+
+    def __init__(self, problems: Iterable[InputError], advice: str = "") -> None:
+        self.lines = [str(problem) for problem in problems]
+        self.lines[-1] += advice and f". {advice}"
+        super().__init__("\n".join(self.lines))
+
+
 class DivergedError(ArithmeticError):
     """Training produced a value that is not finite. The command exits 1."""
 

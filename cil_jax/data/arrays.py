@@ -49,7 +49,7 @@ def _dataset(arrays: Arrays, source: str) -> Dataset:
     if not isinstance(arrays, Mapping) or any(name not in arrays for name in NAMES):
         found = ", ".join(map(str, arrays)) if isinstance(arrays, Mapping) else type(arrays).__name__
         raise InputError(f"{source} must have {', '.join(NAMES)} by name, not {found}")
-    images = {part: _pixels(f"x_{part}", np.asarray(arrays[f"x_{part}"])) for part in ("train", "test")}
+    images = {part: as_pixels(f"x_{part}", np.asarray(arrays[f"x_{part}"])) for part in ("train", "test")}
     labels = {part: _labels(f"y_{part}", np.asarray(arrays[f"y_{part}"]), len(images[part])) for part in images}
     train_classes, test_classes = (set(labels[part].tolist()) for part in images)
     if lone := train_classes ^ test_classes:
@@ -68,7 +68,7 @@ def _dataset(arrays: Arrays, source: str) -> Dataset:
     return Dataset("Images from arrays", names, train, test)
 
 
-def _pixels(name: str, array: np.ndarray) -> np.ndarray:
+def as_pixels(name: str, array: np.ndarray) -> np.ndarray:
     """As uint8 RGB with the channels last."""
     shape = array.shape
     if array.ndim == 3:

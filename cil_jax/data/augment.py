@@ -29,6 +29,9 @@ class ResizingOptions:
     centre: float = option(
         1.0, "The share of each side kept when no random box is cut: 0.875 is resize 256, crop 224", low=0.01, high=1
     )
+    whole_frame: bool = option(
+        False, "Squeeze the whole frame into the square, in place of cutting one from its centre"
+    )
     interpolation: str = option("linear", "Both have antialiasing", choices=tuple(_FILTERS))
 
 
@@ -61,6 +64,7 @@ class Transform:
     brightness: float = 0.0
     centre: float = 1.0
     interpolation: str = "linear"
+    whole_frame: bool = False
 
     @classmethod
     def of(cls, resizing: ResizingOptions, augmentation: AugmentationOptions | None) -> "Transform":
@@ -93,22 +97,26 @@ class Transform:
             boxes = _fit_boxes(np, height * width * area, aspect, lots((1, 2)), height, width)
             top, left, tall, wide = boxes[0].tolist()
         else:
-            tall = wide = self.centre * min(height, width)
+            tall, wide = self._kept(height, width)
             top, left = (height - tall) / 2, (width - wide) / 2
         box = (left, top, min(left + wide, width), min(top + tall, height))
         return np.asarray(picture.resize((self.size, self.size), _FILTERS[self.interpolation], box))
 
+    def _kept(self, height: int, width: int) -> tuple[float, float]:
+        """The height and width of the box that is kept when no random one is cut."""
+        sides = (height, width) if self.whole_frame else (min(height, width),) * 2
+        return self.centre * sides[0], self.centre * sides[1]
+
     def cut_arrays(self, stored: UInt8[Array, "n height width 3"]) -> Images:
-        """The centre crop of `cut` as array operations, for shapes that may be symbolic."""
+        """The plain `cut` as array operations, for shapes that may be symbolic."""
         sides = jnp.stack([jnp.asarray(side, jnp.float32) for side in stored.shape[1:3]])
-        kept = self.centre * sides.min()
+        kept = self.centre * (sides if self.whole_frame else jnp.full(2, sides.min()))
         scale, images = self.size / kept, stored.astype(jnp.float32)
+        offset = (kept - sides) / 2 * scale
         for axis in (2, 1):  # Pillow resizes across and then down, and rounds to 8 bits after each.
             shape = (*images.shape[:axis], self.size, *images.shape[axis + 1 :])
-            offset = (kept - sides[axis - 1]) / 2 * scale
-            images = jax.image.scale_and_translate(
-                images, shape, (axis,), scale[None], offset[None], self.interpolation
-            )
+            own = slice(axis - 1, axis)
+            images = jax.image.scale_and_translate(images, shape, (axis,), scale[own], offset[own], self.interpolation)
             images = jnp.floor(images + 0.5).clip(0, 255)
         return images / 255
 
@@ -120,8 +128,8 @@ class Transform:
             boxes = random_boxes(crop_key, count, height, width, self.min_area)
             images = resized_crop(images, boxes, self.size, self.interpolation)
         elif (height, width, self.centre) != (self.size, self.size, 1):
-            side = self.centre * min(height, width)
-            box = jnp.array([(height - side) / 2, (width - side) / 2, side, side])
+            tall, wide = self._kept(height, width)
+            box = jnp.array([(height - tall) / 2, (width - wide) / 2, tall, wide])
             images = resized_crop(images, jnp.broadcast_to(box, (count, 4)), self.size, self.interpolation)
         if self.crop == "pad":
             images = shift(images, jax.random.randint(crop_key, (count, 2), -self.pad, self.pad + 1), self.pad)

@@ -57,6 +57,7 @@ def _sampled(images: Encoded) -> Encoded:
 def _bytes_at(images: Encoded, row: int, start: int) -> bytes:
     if isinstance(source := images.fetch(images.keys[row]), bytes):
         return source[start : start + _SAMPLED_BYTES]
+    assert isinstance(source, Path)
     try:
         with source.open("rb") as file:
             file.seek(start)

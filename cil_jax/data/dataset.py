@@ -22,14 +22,14 @@ class Encoded:
     Attributes:
         keys: For each image, what `fetch` takes, such as a path. Or else its pixels.
         digest: A hash that stands for the images in fingerprints.
-        fetch: From a key to the image's file or bytes.
+        fetch: From a key to the image's file, bytes or picture.
         features: A frozen encoder's, where they are known already.
         sizes: Each image's length in bytes, where it has no file of its own to ask.
     """
 
     keys: np.ndarray
     digest: bytes = b""
-    fetch: Callable[[Any], Path | bytes] = Path
+    fetch: Callable[[Any], pictures.Source] = Path
     features: np.ndarray | None = None
     sizes: np.ndarray | None = None
 

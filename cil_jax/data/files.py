@@ -71,9 +71,10 @@ def _passing_downloads() -> tempfile.TemporaryDirectory[str]:
 
 
 def read_text(path: Path) -> str:
-    """A UTF-8 file's text, without a byte-order mark."""
+    """A file's text, in UTF-8 or in the UTF-16 of some Windows programs, without a byte-order mark."""
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        content = path.read_bytes()
+        return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -10,18 +10,28 @@ from pathlib import Path
 
 import numpy as np
 
-from cil_jax.core.errors import InputError
+from cil_jax.core.errors import InputError, UnreadableError
 from cil_jax.data.dataset import Dataset, Encoded, Split
 from cil_jax.data.pictures import is_picture
 
 # What archivers, file servers and Windows leave behind. Hidden names start with a dot.
 _JUNK = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
 _MOST_DIGITS = 32
+_TRAINING, _HELD_OUT = {"train", "training"}, {"test", "testing", "val", "valid", "validation"}
 
 
 def class_name(text: str) -> str:
     """One spelling for names that look the same: macOS stores an accent apart from its letter, and keyboards do not."""
-    return unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def checked_name(text: str, owner: str) -> str:
+    """`class_name`, for text that can be one. `owner` says whose it is, for the error."""
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise InputError(f"{owner} has a name that is not printable UTF-8; rename it")
+    if not (name := class_name(text)):
+        raise InputError(f"{owner} has a blank name")
+    return name
 
 
 def entries(folder: Path) -> list[Path]:
@@ -35,7 +45,8 @@ def entries(folder: Path) -> list[Path]:
 
 def search(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[tuple[Path, InputError | None]]:
     """The pictures in a folder and below it, and any folder that cannot be read. Links are followed, except back up."""
-    if (real := folder.resolve()) in above:
+    real = folder.resolve()
+    if any(place.is_relative_to(real) for place in above):
         return
     try:
         paths = entries(folder)
@@ -58,31 +69,43 @@ def _broken_link(path: Path) -> InputError | None:
     return None
 
 
-def scan(folder: Path, model: Path | None = None) -> dict[str, list[Path]]:
-    """Each class's pictures. The folder of the `model` that learns them may lie among the classes."""
+def scan(folder: Path) -> dict[str, list[Path]]:
+    """Each class's pictures."""
+    classes, problems = gather(folder)
+    if problems:
+        raise UnreadableError(problems)
+    return classes
+
+
+def gather(folder: Path, model: Path | None = None) -> tuple[dict[str, list[Path]], list[InputError]]:
+    """Each class's pictures, and the places that cannot be read. The folder of a `model` may lie among the classes."""
     classes: dict[str, list[Path]] = {}
-    loose = []
+    loose, problems, above = [], [], frozenset({folder.resolve()})
     for path in entries(folder):
         if error := _broken_link(path):
-            raise error
-        if not path.is_dir():
+            problems.append(error)
+        elif not path.is_dir():
             loose += [path] * is_picture(path)
-            continue
-        if path.resolve() == model:
-            continue
-        if any(unicodedata.category(character) in ("Cc", "Cs") for character in path.name):
-            raise InputError(f"the class folder {str(path)!a} has a name that is not printable UTF-8; rename it")
-        if not (found := dict(search(path, frozenset({folder.resolve()})))):
-            raise InputError(f"the class folder {path} has no images")
-        if error := next(filter(None, found.values()), None):
-            raise error
-        classes.setdefault(class_name(path.name), []).extend(found)
-    if not classes:
+        elif path.resolve() != model:
+            name = checked_name(path.name, f"the class folder {str(path)!a}")
+            found = dict(search(path, above)) or {path: InputError(f"the class folder {path} has no images")}
+            problems += filter(None, found.values())
+            classes.setdefault(name, []).extend(place for place, error in found.items() if not error)
+    if not classes and not problems:
         hint = "; its images belong in one that is named for their class" if loose else ""
         raise InputError(f"{folder} has no class folders{hint}")
     if loose:
         print(f"Passing over {len(loose)} image(s) in no class folder, such as {str(loose[0])!r}", file=sys.stderr)
-    return classes
+    return classes, problems
+
+
+def refuse_splits(folder: Path) -> None:
+    """Refuse the root of a data set, whose `train/` and `test/` are no classes. A class may still be called train."""
+    inner = {path.name.casefold(): path for path in entries(folder) if path.is_dir()}
+    others = inner.keys() - _TRAINING
+    for train in (inner[name] for name in inner.keys() & _TRAINING):
+        if (not others or others & _HELD_OUT) and any(path.is_dir() for path in entries(train)):
+            raise InputError(f"{folder} holds the splits of a data set, and not classes; give one, such as {train}/")
 
 
 def content_hash(name: str, path: Path) -> bytes:

@@ -1,6 +1,7 @@
 """Image files, decoded and cropped through Grain into the same step as images that stay on the device."""
 
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
+from cil_jax.core.errors import InputError
 from cil_jax.data.augment import Transform
 from cil_jax.data.dataset import HostImages, picture
 from cil_jax.data.feeds import ImageFeed, Samples
@@ -85,10 +87,18 @@ def cut_all(images: HostImages, transform: Transform) -> UInt8[np.ndarray, "n si
     return pixels
 
 
-def check_all(images: HostImages) -> None:
-    """Decode every image and keep none. The first unreadable one raises."""
-    for _ in _batches(lambda at: np.array(picture(images, at, 1).size), len(images), 1):
-        pass
+def check_each(images: HostImages) -> list[InputError | None]:
+    """Decode every image and keep none. For each, why it cannot be read."""
+
+    def check(position: int) -> InputError | None:
+        try:
+            picture(images, position, 1)
+        except InputError as error:
+            return InputError(str(error))  # Without its traceback, which holds the pixels read so far.
+        return None
+
+    with ThreadPoolExecutor(cpu.cores()) as pool:
+        return list(pool.map(check, range(len(images))))
 
 
 def _batches(read: Callable[[int], np.ndarray], count: int, size: int) -> Generator[np.ndarray, None, None]:

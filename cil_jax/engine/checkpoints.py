@@ -3,7 +3,7 @@
 import json
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,21 +64,31 @@ class Series:
         """Add a checkpoint, then drop the oldest beyond `keep`. Further arrays, `kept`, are stored under that name."""
         arrays = {name: np.asarray(leaf) for name, leaf in _by_path(jax.device_get(tree)).items()}
         arrays |= _by_path({"kept": kept})
-        target = self.folder / str(number)
-        purpose = f"to prepare the checkpoint {target}"
-        # Orbax writes to a plain path of its own: it reads `runs [1]` as a pattern, and saves what it cannot open.
-        with storage.scratch(purpose) as temporary:
-            with storage.needing_room(purpose):
-                _write(written := temporary / "new", arrays, notes | {"format": FORMAT})
-                checksums.write_listing(written)
-            self._remove(number)
-            if storage.in_bucket(target):
-                storage.copy_tree(written, target, _LAST_FILE)
-            else:
-                storage.copy_tree(written, self._aside)
-                self._aside.rename(target)
-        for old in self.numbers()[: -self.keep] if self.keep else ():
-            self._remove(old)
+        self._add(number, lambda path: _write(path, arrays, notes | {"format": FORMAT}))
+
+    def save_files(self, number: int, files: dict[str, bytes], notes: dict[str, Any]) -> None:
+        """`save`, for a checkpoint of plain files. Hundreds of these are read in the time of one of Orbax's."""
+        metadata = json.dumps({"custom_metadata": notes | {"format": FORMAT}}).encode()
+
+        def write(path: Path) -> None:
+            path.mkdir()
+            for name, content in (files | {_LAST_FILE: metadata}).items():
+                (path / name).write_bytes(content)
+
+        self._add(number, write)
+
+    def file(self, number: int, name: str) -> bytes:
+        """One of the files of `save_files`."""
+        if not checksums.matches_listing(path := self.folder / str(number), only=name):
+            raise _damaged(path)
+        return (path / name).read_bytes()
+
+    def keep_only(self, numbers: Collection[int]) -> None:
+        """Remove every other checkpoint, and anything that a killed save had begun."""
+        storage.remove_tree(self._aside)
+        for number in self.numbers():
+            if number not in numbers:
+                self._remove(number)
 
     def notes(self, number: int) -> dict[str, Any]:
         """The JSON saved beside a checkpoint."""
@@ -118,6 +128,23 @@ class Series:
     @property
     def _aside(self) -> Path:
         return self.folder / ".partial"
+
+    def _add(self, number: int, write: Callable[[Path], None]) -> None:
+        target = self.folder / str(number)
+        purpose = f"to prepare the checkpoint {target}"
+        # Orbax writes to a plain path of its own: it reads `runs [1]` as a pattern, and saves what it cannot open.
+        with storage.scratch(purpose) as temporary:
+            with storage.needing_room(purpose):
+                write(written := temporary / "new")
+                checksums.write_listing(written)
+            self._remove(number)
+            if storage.in_bucket(target):
+                storage.copy_tree(written, target, _LAST_FILE)
+            else:
+                storage.copy_tree(written, self._aside)
+                self._aside.rename(target)
+        for old in self.numbers()[: -self.keep] if self.keep else ():
+            self._remove(old)
 
     @on_first
     def _newest(self, repair: bool) -> Checkpoint | None:

@@ -23,7 +23,7 @@ _SPPR_FROM_TRAIN = (
     "muon_rate",
 )
 # The keys, by how their names start, whose shipped values have changed since.
-_NEW_DEFAULTS = ("uahr.sigma", "train.max_decays", "podnet.", "sppr.")
+_NEW_DEFAULTS = ("uahr.sigma", "train.max_decays", "podnet.", "sppr.", "augment.whole_frame")
 
 
 def code_history(notes: Json) -> list[Json]:
@@ -45,6 +45,8 @@ def with_earlier_defaults(config: ConfigDict, stored: ConfigDict) -> ConfigDict:
     """So that a run's first command goes on with it: a shipped value that has changed gives way to the run's."""
     values = flatten(stored.to_dict())
     keys = [key for key in flatten(config.to_dict()) if key.startswith(_NEW_DEFAULTS) and is_untouched(config, key)]
+    if (stored.method, config.method) == ("prototypes", "discriminant"):  # The method of `cecplus/folders`.
+        keys.append("method")
     return changed(config, {key: values[key] for key in keys if key in values})
 
 

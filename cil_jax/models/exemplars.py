@@ -6,16 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from cil_jax.data.dataset import Encoded, HostImages
-from cil_jax.data.streaming import check_all, cut_all
+from cil_jax.data.streaming import cut_all
 from cil_jax.networks.encoder import Encoder
-
-
-def checked(encoder: Encoder, images: Encoded) -> Encoded:
-    """The images, once every one has been read. A frozen encoder's features come with them."""
-    if encoder.frozen:
-        return replace(images, features=encoder.embedder({})(images))
-    check_all(images)
-    return images
 
 
 def condense(encoder: Encoder, images: HostImages) -> np.ndarray:
@@ -28,7 +20,7 @@ def condense(encoder: Encoder, images: HostImages) -> np.ndarray:
 
 
 def joined(images: Encoded, condensed: np.ndarray) -> Encoded:
-    """`checked` images, followed by exemplars."""
+    """A stage's new images, followed by exemplars."""
     keys = np.empty(len(condensed), object)
     digest = hashlib.sha256(images.digest + condensed.tobytes()).digest()
     if images.features is not None:
@@ -36,4 +28,4 @@ def joined(images: Encoded, condensed: np.ndarray) -> Encoded:
         return Encoded(np.concatenate([images.keys, keys]), digest, features=features)
     for position, pixels in enumerate(condensed):
         keys[position] = pixels
-    return Encoded(np.concatenate([images.keys, keys]), digest)
+    return Encoded(np.concatenate([images.keys, keys]), digest, images.fetch)

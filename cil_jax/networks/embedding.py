@@ -51,7 +51,8 @@ class Embedder:
         cpu_pixels = _THREAD_PIXELS if self._threaded else _CPU_PIXELS
         most = max(cpu_pixels // size**2, 1) if mesh.on_cpu() else batch_size
         self._batch_size = -(-min(batch_size, most) // devices) * devices
-        settings = (size, transform.centre, transform.interpolation, jnp.dtype(network.dtype).name)
+        resizing = (size, transform.centre, transform.whole_frame, transform.interpolation)
+        settings = (*resizing, jnp.dtype(network.dtype).name)
         self._cache_name = weights_hash and repr((weights_hash, _code_hash(), *settings, *settings_of(network)))
 
     def __call__(self, images: HostImages, turns: int = 0) -> Float[np.ndarray, "n features"]:
@@ -64,10 +65,17 @@ class Embedder:
                 table[position] = result
         return table
 
-    def each(self, images: HostImages, turns: int = 0) -> Generator[np.ndarray | InputError, None, None]:
-        """In order, each picture's features or the reason why it cannot be read."""
+    def each(
+        self, images: HostImages, turns: int = 0, cached: bool = True
+    ) -> Generator[np.ndarray | InputError, None, None]:
+        """In order, each picture's features or the reason why it cannot be read.
+
+        Args:
+            cached: If false, the cache is neither read nor written.
+        """
         with ExitStack() as stack:
-            cache = stack.enter_context(closing(FeatureCache(self._cache_name))) if self._cache_name else None
+            name = self._cache_name if cached else None
+            cache = stack.enter_context(closing(FeatureCache(name))) if name else None
             bar = stack.enter_context(progress_bar("features", len(images), "img"))
             reads = stack.enter_context(closing(self._read_ahead(images, turns, cache)))
             while chunk := list(islice(reads, -(-_CHUNK // self._batch_size) * self._batch_size)):
@@ -98,7 +106,7 @@ class Embedder:
         try:
             pictures = [picture(images, position, self.transform.detail) for position in positions]
         except InputError as error:
-            return [(b"", error)]
+            return [(b"", InputError(str(error)))]  # Without its traceback, which holds the pixels read so far.
         keys = [FeatureCache.key(one, turns) for one in pictures]
         known = cache.get(keys) if cache else {}
         return [

@@ -3,10 +3,11 @@
 import hashlib
 import socket
 import sqlite3
+import sys
 import threading
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 from PIL import Image
@@ -81,6 +82,19 @@ class FeatureCache:
                 if _is_damage(error):
                     with suppress(OSError):
                         self._path.unlink()
+
+
+def discard(features: Collection[np.ndarray]) -> None:
+    """Erase these features from the caches of all encoders, whatever version of the code stored them."""
+    vectors = {feature.astype("<f4").tobytes() for feature in features}
+    for path in sorted((cache_dir() / "features").glob("*.sqlite")) if vectors else ():
+        try:
+            with closing(sqlite3.connect(path, timeout=600)) as database, database:
+                database.execute("PRAGMA secure_delete = ON")
+                database.create_function("is_discarded", 1, vectors.__contains__)
+                database.execute("DELETE FROM features WHERE is_discarded(vector)")
+        except sqlite3.Error as error:
+            print(f"The cache {path} may still hold their features, so delete it: {error}", file=sys.stderr)
 
 
 def _is_damage(error: Exception) -> bool:

@@ -42,6 +42,11 @@ def load(name: str, size: int) -> Pretrained:
     return _open(folder, source, size, tuple((folder / file).stat().st_ctime_ns for file in _FILES))
 
 
+def files_of(name: str) -> list[Path]:
+    """The files that `load` reads."""
+    return [_locate(name)[0] / file for file in _FILES]
+
+
 @lru_cache(maxsize=1)
 def _open(folder: Path, source: str, size: int, changed_at: tuple[int, ...]) -> Pretrained:
     from safetensors import SafetensorError

@@ -1,6 +1,7 @@
 """What methods are composed of."""
 
 from cil_jax.parts.binding import bind
+from cil_jax.parts.discriminant import fit_discriminant
 from cil_jax.parts.geometry import class_sums, cosine, normalise
 from cil_jax.parts.heads import CosineHead, LinearHead
 from cil_jax.parts.losses import Columns
@@ -36,6 +37,7 @@ __all__ = [
     "cross_entropy",
     "distillation",
     "drift",
+    "fit_discriminant",
     "herding",
     "imprint_means",
     "labels_and_teacher",

@@ -123,6 +123,9 @@ class Method:
         unwrapped_scores: Where a wrapper has replaced `scores`, the method's own, which are reported beside them.
         spaces: For a report's t-SNE: `(state, features)` to the features and the prototypes, by the name of each space
             in which they meet.
+        keeps_rows: A new model of `cil learn` keeps a row for each image, and fits `fit_discriminant` to all of them in
+            place of calling `learn`. For a frozen encoder.
+        find_parents: For such a model with a hierarchy: `(features, labels, arrivals, stated) -> parents`, in NumPy.
     """
 
     encoder: Encoder
@@ -132,6 +135,8 @@ class Method:
     history: History | None = None
     unwrapped_scores: Scores | None = None
     spaces: Callable[[State, Features], dict[str, tuple[Features, Features]]] | None = None
+    keeps_rows: bool = False
+    find_parents: Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)

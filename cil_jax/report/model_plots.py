@@ -32,7 +32,7 @@ def figures(run: Run) -> list[tuple[str, str, Figure]]:
     """Each figure, after its file's name and its caption."""
     model = Model.open(run.folder)
     benchmark, difference = manifest.load_benchmark(run.config, manifest.read(run.folder))
-    if model.kept is not None or difference:
+    if model.kept is not None or model.version or difference:
         raise InputError(f"the model or the data of {run.folder} has changed since the run")
     made_by = run.code[-1]["files"]
     if edited := history.edited_files(made_by, sources.code_of(run.config)):

@@ -13,5 +13,6 @@ def get_config() -> ConfigDict:
     config = load_config("uahr/cifar100_dinov2")
     config.data.update(name="folders", validation_share=0.0, phase_size=5)
     config.method = "tree"
+    config.augment.whole_frame = True
     config.tree.threshold = 0.7
     return config

@@ -1,6 +1,7 @@
 """`tree` without exemplars: a frozen encoder's exact class means, and parents found by containment."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,15 @@ from cil_jax.parts.geometry import EXACT
 from cil_jax.parts.heads import Logits
 from uahr_jax.hda import NO_PARENT
 from uahr_jax.tree.containment import directions, infer_parents
+from uahr_jax.tree.neighbours import find_parents
 from uahr_jax.tree.paths import path_logits
 
 
 def from_means(setup: Setup, threshold: float, scale: float) -> Method:
-    """It trains nothing, and keeps each class's sum of unit features. Every phase revisits every class's parent."""
+    """It trains nothing, and keeps each class's sum of unit features. Every phase revisits every class's parent.
+
+    A new model of `cil learn` has every image's feature, and finds parents from those.
+    """
     encoder, classes = setup.encoder, setup.spec.classes
     if not encoder.frozen:
         raise InputError("tree.threshold needs a frozen encoder, whose class means stay true; set it to None")
@@ -37,7 +42,9 @@ def from_means(setup: Setup, threshold: float, scale: float) -> Method:
         alike = jnp.matmul(normalise(features), directions(state.sums, state.counts).T, precision=EXACT)
         return jnp.where(seen, path_logits(jax.nn.softmax(scale * alike, where=seen), state.parents), -jnp.inf)
 
-    return Method(encoder, init, learn, scores)
+    return Method(
+        encoder, init, learn, scores, keeps_rows=True, find_parents=partial(find_parents, threshold=threshold)
+    )
 
 
 @jax.jit
