@@ -61,6 +61,7 @@ def expand(images: Images, name: str = "image") -> Iterator[Item | Unreadable]:
     """Each image in turn, with folders searched at every depth. One in memory is called `name[POSITION]`."""
     for position, one in enumerate(_one_by_one(images)):
         if isinstance(one, str | os.PathLike):
+            # Unlike `Path.expanduser`, this leaves a file named `~draft.jpg` alone.
             yield from _at_path(Path(os.path.expanduser(one)))  # noqa: PTH111  # Leaves a file `~draft.jpg` alone.
             continue
         own_name = f"{name}[{position}]"
@@ -78,7 +79,11 @@ def encoded(items: Sequence[Item]) -> Encoded:
 
 def _one_by_one(images: object) -> Iterator[object]:
     is_array = isinstance(images, np.ndarray) and images.dtype.kind not in "OU"
-    if isinstance(images, str | bytes | bytearray) or not isinstance(images, Iterable) or (is_array and _is_one_image(np.shape(images))):
+    if (
+        isinstance(images, str | bytes | bytearray)
+        or not isinstance(images, Iterable)
+        or (is_array and _is_one_image(np.shape(images)))
+    ):
         yield images
     else:
         yield from images

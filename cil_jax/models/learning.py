@@ -88,7 +88,7 @@ def _read_labels(folder: Path, lesson: Lesson) -> tuple[Labelled, Stated]:
 
 
 def _suited_to(folder: Path, config: ConfigDict) -> ConfigDict:
-    """So that a model's first command goes on with it, though a shipped value or the place of its weights has changed."""
+    """So that a model's first command still works, though a shipped value or its weights' place has changed."""
     if not (folder / "config.json").exists():
         return config
     config = migrations.with_earlier_defaults(config, load_config(workdir.stored_config(folder)))

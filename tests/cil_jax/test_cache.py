@@ -16,11 +16,10 @@ from tests.small_runs import flipped
 VECTORS = {bytes([number]) * 16: np.arange(200, dtype=np.float32) + number for number in range(8)}
 
 
-@pytest.fixture(scope="module")
-def model(encoder, tmp_path_factory):
-    root = tmp_path_factory.mktemp("model")
-    cil_jax.learn(root / "model", photos.folder(root / "photos", dog=2, poodle=2), None, photos.overrides(encoder))
-    return root / "model"
+def answers(encoder, model):
+    folder = photos.folder(model.parent / "photos", dog=2, poodle=2)
+    cil_jax.learn(model, folder, None, photos.overrides(encoder))
+    return cil_jax.predict(model, folder)
 
 
 def flip_a_feature(path):
@@ -35,20 +34,19 @@ def put_a_folder_there(path):
 
 
 @pytest.mark.parametrize("harm", [flip_a_feature, put_a_folder_there, lambda path: path.write_text("torn" * 99)])
-def test_a_damaged_cache_changes_no_answer(model, harm, tmp_path, monkeypatch):
+def test_a_damaged_cache_changes_no_answer(encoder, harm, tmp_path, monkeypatch):
     monkeypatch.setenv("CIL_CACHE", str(tmp_path))
-    expected = cil_jax.predict(model, model.parent / "photos")
+    expected = answers(encoder, tmp_path / "before")
     harm(next(tmp_path.glob("features/*.sqlite")))
-    for found, result in zip(cil_jax.predict(model, model.parent / "photos"), expected, strict=True):
-        assert found == result | {"scores": pytest.approx(result["scores"], abs=1e-5)}
+    assert answers(encoder, tmp_path / "after") == expected
 
 
 @pytest.mark.parametrize("make", [lambda path: path.write_text(""), lambda path: path.symlink_to(path)])
-def test_a_cache_that_cannot_be_made_changes_no_answer(model, make, tmp_path, monkeypatch, capsys):
-    expected = cil_jax.predict(model, model.parent / "photos")
+def test_a_cache_that_cannot_be_made_changes_no_answer(encoder, make, tmp_path, monkeypatch, capsys):
+    expected = answers(encoder, tmp_path / "before")
     make(tmp_path / "cache")
     monkeypatch.setenv("CIL_CACHE", str(tmp_path / "cache"))
-    assert cil_jax.predict(model, model.parent / "photos") == expected
+    assert answers(encoder, tmp_path / "after") == expected
     assert capsys.readouterr().err.count("Cannot use the cache") == 1
 
 

@@ -21,7 +21,7 @@ _SHORTLIST, _CHILD_IMAGES, _PARENT_IMAGES, _BLOCK = 16, 16, 2048, 512
 _DOUBT = 0.3
 # The gap that a parent may have and the breadth that it needs, as shares of the child's spread.
 _EARLIER_GAP, _EARLIER_BREADTH = 1.1, 0.7
-_OTHER_GAP, _OTHER_BREADTH = 0.9, 1.4
+_OTHER_GAP, _OTHER_BREADTH = 0.8, 1.4
 # A candidate stays in the running with a gap of up to so many times the smallest.
 _NEARLY_AS_CLOSE = 1.5
 

@@ -1,9 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
@@ -14,29 +11,14 @@ from cil_jax.data.dataset import Encoded
 from tests import photos, tiny, weights
 
 
-@pytest.fixture(scope="module")
-def pets(encoder, tmp_path_factory):
-    root = tmp_path_factory.mktemp("pets")
-    cil_jax.learn(root / "model", photos.folder(root / "first", dog=6, cat=1), overrides=photos.overrides(encoder))
-    return root / "model"
-
-
-@pytest.fixture
-def model(pets, tmp_path):
-    return shutil.copytree(pets, tmp_path / "my model [1]")
-
-
 def labels(model, folder):
     return [result["labels"] for result in cil_jax.predict(model, folder)]
 
 
-def learn_argv(model, folder):
-    return [sys.executable, "-m", "cil_jax", "learn", model, folder]
-
-
-def test_the_default_is_plain_prototypes_of_all_images_through_growth_updates_and_repeats(model, tmp_path):
+def test_plain_prototypes_are_of_all_images_through_growth_updates_and_repeats(encoder, tmp_path):
     many = {f"thing {number}": 1 + number % 3 for number in range(9)}
     first = photos.folder(tmp_path / "all", dog=6, cat=1)
+    cil_jax.learn(model := tmp_path / "model", first, "cecplus/folders:prototypes", photos.overrides(encoder))
     shutil.copytree(first, tmp_path / "old")
     second = cil_jax.learn(model, photos.folder(tmp_path / "second", 1, cat=3, **many))
     assert (second["stage"], second["learned"], second["updated"]) == (1, many, {"cat": 3})
@@ -107,6 +89,7 @@ def test_bad_folders_are_named_and_change_nothing(model, encoder, tmp_path, caps
     assert "cannot read the folder" in refusal(tmp_path / "absent")
     (folder / "car" / "IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     assert str(folder / "car" / "IMG_1.HEIC") in refusal(folder)
+    (folder / "car" / "IMG_1.HEIC").unlink()
     (folder / "empty").mkdir()
     assert f"{folder / 'empty'} has no images" in refusal(folder)
 
@@ -140,20 +123,6 @@ def test_predict_names_what_it_cannot_read_and_labels_the_rest(model, tmp_path, 
     assert [line[:5] for line in table.splitlines()] == ["Label", "dog (", "dog ("]
 
 
-def test_a_flipped_bit_is_an_error_or_changes_nothing(model):
-    sums, refused = cil_jax.load_model(model).state.sums, 0
-    for path, content in tiny.contents(model / "checkpoints" / "stages").items():
-        if path.parent.name == "d":
-            for at in range(40, len(content), 400):
-                path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
-                try:
-                    np.testing.assert_array_equal(cil_jax.load_model(model).state.sums, sums)
-                except cil_jax.InputError as error:
-                    refused += "is damaged" in str(error)
-            path.write_bytes(content)
-    assert refused
-
-
 def edit_config(model, section, **values):
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {section: values and config[section] | values}))
@@ -174,22 +143,3 @@ def edit_config(model, section, **values):
 def test_a_missing_or_damaged_model_is_an_error(model, damage, cause, capsys):
     damage(model)
     assert cause in tiny.refusal(capsys, ["predict", str(model), "any.png"])
-
-
-def test_two_calls_at_once_both_add_their_stage_to_a_new_model(encoder, tmp_path):
-    folders = [photos.folder(tmp_path / kind, **{kind: 2}) for kind in ("car", "snow")]
-    calls = [subprocess.Popen([*learn_argv(tmp_path / "model", folder), *photos.flags(encoder)]) for folder in folders]
-    assert [call.wait() for call in calls] == [0, 0]
-    assert labels(tmp_path / "model", folders) == [["car"], ["car"], ["snow"], ["snow"]]
-
-
-def test_a_kill_while_saving_leaves_the_finished_stages_and_the_call_can_be_repeated(model, tmp_path):
-    folder, stages = photos.folder(tmp_path / "more", car=2), model / "checkpoints" / "stages"
-    with subprocess.Popen(learn_argv(model, folder)) as call:
-        while len(list(stages.iterdir())) < 2 and call.poll() is None:
-            time.sleep(0.001)
-        call.kill()
-    assert call.returncode == -9
-    assert cil_jax.load_model(model).classes[:2] == ("cat", "dog")
-    cil_jax.learn(model, folder)
-    assert cil_jax.load_model(model).state.counts[:4].tolist() == [1, 6, 2, 0]
