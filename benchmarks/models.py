@@ -33,14 +33,15 @@ print(time.perf_counter() - started)
 
 
 def cil(*arguments: Any) -> tuple[dict[str, float], str]:
-    """A command's seconds and peak resident memory, and what it printed."""
+    """A command's seconds, CPU seconds and peak resident memory, and what it printed."""
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "cil_jax", *arguments], stdout=subprocess.PIPE, text=True)
     printed = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"cil {arguments[0]} failed")
-    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}, printed
+    seconds = {"seconds": time.perf_counter() - started, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+    return seconds | {"peak_gb": usage.ru_maxrss * 1024 / 1e9}, printed
 
 
 def linked(target: Path, classes: Sequence[Path], images: slice) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -77,20 +78,13 @@ def encoded(items: Sequence[Item]) -> Encoded:
     return Encoded(np.array([item.name for item in items], object), fetch=sources.__getitem__)
 
 
-def _one_by_one(images: object) -> Iterator[object]:
-    is_array = isinstance(images, np.ndarray) and images.dtype.kind not in "OU"
-    if (
-        isinstance(images, str | bytes | bytearray)
-        or not isinstance(images, Iterable)
-        or (is_array and _is_one_image(np.shape(images)))
-    ):
-        yield images
-    else:
-        yield from images
-
-
-def _is_one_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) < 3 or (len(shape) == 3 and (shape[-1] in _CHANNELS or shape[0] == 3))
+def _one_by_one(images: object) -> Iterable[object]:
+    if isinstance(images, jax.Array):
+        images = np.asarray(images)
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+        is_one = images.ndim < 3 or (images.ndim == 3 and (images.shape[-1] in _CHANNELS or len(images) == 3))
+        return [images] if is_one else images
+    return images if isinstance(images, Iterable) and not isinstance(images, str | bytes | bytearray) else [images]
 
 
 def _at_path(path: Path) -> list[Item | Unreadable]:

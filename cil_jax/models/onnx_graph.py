@@ -60,7 +60,7 @@ class Graph:
         return self.add("Reshape", value, self.sizes(shape))
 
     def sizes(self, shape: Sequence[PyTree]) -> Value:
-        """A vector of sizes, each of which is a number or a multiple of one of the input's."""
+        """A vector of sizes, each of which is a number, or linear in one of the input's."""
         if not any(map(jax.export.is_symbolic_dim, shape)):
             return integers(shape)
         return self.add("Concat", *map(self._size, shape), axis=0)
@@ -68,7 +68,10 @@ class Graph:
     def _size(self, size: PyTree) -> Value:
         if not jax.export.is_symbolic_dim(size):
             return integers([size])
+        if size in self._symbols:
+            return self._symbols[size]
         for symbol, name in self._symbols.items():
-            if not jax.export.is_symbolic_dim(factor := size // symbol) and factor * symbol == size:
-                return name if factor == 1 else self.add("Mul", name, integers([factor]))
+            factor, rest = divmod(size, symbol)
+            if not any(map(jax.export.is_symbolic_dim, (factor, rest))):
+                return self.add("Add", self.add("Mul", name, integers([factor])), integers([rest]))
         raise NotImplementedError(f"size {size}")

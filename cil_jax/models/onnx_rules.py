@@ -168,8 +168,12 @@ def _window_sum(graph: Graph, call: _Call) -> Value:
 
 
 def _gather(graph: Graph, call: _Call) -> Value:
-    """Whole slices along one axis, at indices that are within it."""
+    """One block, or whole slices along one axis. The indices must be within the array."""
     numbers, (source, places) = call.params["dimension_numbers"], call.shapes
+    if len(places) == 1:
+        axes, starts = numbers.start_index_map, graph.cast(call.inputs[1], np.int64)
+        limits = graph.add("Add", starts, graph.sizes([call.params["slice_sizes"][axis] for axis in axes]))
+        return graph.reshape(graph.add("Slice", call.inputs[0], starts, limits, integers(axes)), call.shape)
     axis = numbers.start_index_map[0]
     whole = (*source[:axis], 1, *source[axis + 1 :])
     in_place = (*range(axis), *range(axis + len(places) - 1, len(call.shape)))
@@ -192,12 +196,13 @@ def _cumsum(graph: Graph, call: _Call) -> Value:
     return graph.add("CumSum", call.inputs[0], axis, reverse=int(call.params["reverse"]))
 
 
-def _argmax(graph: Graph, call: _Call) -> Value:
-    return graph.cast(graph.add("ArgMax", call.inputs[0], axis=call.params["axes"][0], keepdims=0), call.dtype)
+def _place_of(graph: Graph, call: _Call, operator: str) -> Value:
+    return graph.cast(graph.add(operator, call.inputs[0], axis=call.params["axes"][0], keepdims=0), call.dtype)
 
 
 _RULES: dict[str, Callable[[Graph, _Call], Value]] = {
-    "argmax": _argmax,
+    "argmax": lambda graph, call: _place_of(graph, call, "ArgMax"),
+    "argmin": lambda graph, call: _place_of(graph, call, "ArgMin"),
     "broadcast_in_dim": lambda graph, call: _broadcast(
         graph, call.inputs[0], call.params["broadcast_dimensions"], call.shape
     ),

@@ -4,6 +4,7 @@ It is a function of features and labels alone. Cross-validation then sets how su
 too strange for every class. The fit is in NumPy, which has nothing to compile; all the rest also runs under JAX.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -128,7 +129,7 @@ def cross_validate(
     fitted: Discriminant, features: Table, labels: Labels
 ) -> Iterator[tuple[Labels, Bool[np.ndarray, "n classes"], Float[np.ndarray, "n classes"]]]:
     """Some rows at a time, with their labels and probabilities under a fit to the other four fifths of the rows."""
-    for rows, distances in _Folds(features, labels, len(fitted.parents)).distances(len(labels)):
+    for rows, distances in _Folds(features, labels, len(fitted.parents)).distances():
         own = probabilities(distances, fitted.power)
         totals = fitted.forest.totals(own)
         yield rows, fitted.forest.path(own, totals), totals
@@ -191,13 +192,14 @@ class _Folds:
         sums, counts, products = (sum(values[1:], values[0]) for values in zip(*kept, strict=True))
         return Space.of(sums, counts, products)
 
-    def distances(self, most: int) -> Iterator[tuple[Labels, Float[np.ndarray, "n classes"]]]:
+    def distances(self, most: int | None = None) -> Iterator[tuple[Labels, Float[np.ndarray, "n classes"]]]:
         """At most about so many rows, evenly spread and a few at a time, with their distances when held out."""
         for fold in range(_FOLDS):
             if not len(rows := np.flatnonzero(self._folds == fold)):
                 continue
-            rows, space = rows[:: -(-len(rows) * _FOLDS // max(most, _FOLDS))], self.space(without=fold)
-            for some in _chunks(rows, max(_MOST_PAIRS // self._classes, 1)):
+            step = 1 if most is None else math.ceil(len(rows) * _FOLDS / max(most, _FOLDS))
+            space = self.space(without=fold)
+            for some in _chunks(rows[::step], max(_MOST_PAIRS // self._classes, 1)):
                 yield some, space.distances(self._features[some])
 
     def _statistics(self, rows: Labels) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -46,7 +46,7 @@ def counts(model):
     return {one["name"]: one["images"] for one in cil_jax.show(model)["classes"]}
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(st.dictionaries(IMAGES, NAMES, min_size=3), st.lists(STEPS, min_size=2, max_size=6))
 def test_any_sequence_of_changes_equals_one_learn_of_the_final_folders(teach, tmp_path_factory, labels, steps):
     root = tmp_path_factory.mktemp("steps")

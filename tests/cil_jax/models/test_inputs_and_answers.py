@@ -44,17 +44,19 @@ def test_folders_a_table_and_a_dict_teach_the_same(teach, tmp_path):
     assert scores[0] == scores[1] == pytest.approx(scores[2], abs=1e-3)
 
 
-@pytest.mark.parametrize("config", ["cecplus/folders", "cecplus/demo:prototypes"])
-def test_all_unreadable_files_are_named_at_once_and_a_flag_skips_them(encoder, tmp_path, config, capsys):
+def test_all_unreadable_files_are_named_at_once_and_a_flag_skips_them(encoder, tmp_path, capsys):
     folder = photos.folder(tmp_path / "photos", car=2, snow=2)
     bad = [folder / "lion", *(folder / "car" / name for name in ("cut 1.png", "cut 2.png", "shot.NEF"))]
     bad[0].symlink_to("unmounted")
     for path in bad[1:]:
         path.write_bytes((folder / "car" / "0.png").read_bytes()[:300])
-    flags = photos.flags(encoder) if "folders" in config else ["--config.train.epochs=1", "--config.train.batch_size=4"]
-    argv = ["learn", str(tmp_path / "model"), str(folder), "--config", config, *flags]
-    for flag, status in (([], 2), (["--skip-unreadable"], 0)):
-        assert (main([*argv, *flag]), (tmp_path / "model").exists()) == (status, bool(flag))
+    argv, frozen = ["learn", str(tmp_path / "model"), str(folder)], photos.flags(encoder)
+    for flags, status in (
+        (["--config", "cecplus/demo:prototypes"], 2),
+        (frozen, 2),
+        ([*frozen, "--skip-unreadable"], 0),
+    ):
+        assert (main([*argv, *flags]), (tmp_path / "model").exists()) == (status, not status)
         lines = [line for line in capsys.readouterr().err.splitlines() if line.startswith("cil:")]
         assert all(str(path) in line for path, line in zip(bad, lines, strict=True))
 

@@ -61,7 +61,8 @@ def test_the_model_is_whole_at_every_step_of_a_change(model, change, tmp_path, m
     after = answers(model)
     assert len(copies) >= 3
     for copy in copies:
-        assert (found := answers(copy)) in (before, after)
+        found = answers(copy)
+        assert found in (before, after)
         if found == before:
             CHANGES[change](copy)
             assert answers(copy) == after
