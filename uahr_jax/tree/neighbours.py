@@ -19,9 +19,10 @@ PerClass = Float[np.ndarray, "classes"]
 _SHORTLIST, _CHILD_IMAGES, _PARENT_IMAGES, _BLOCK = 16, 16, 2048, 512
 # Over its image count, added to a parent's resemblance to itself, which a few images can put far too low.
 _DOUBT = 0.3
-# The gap that a parent may have and the breadth that it needs, as shares of the child's spread.
-_EARLIER_GAP, _EARLIER_BREADTH = 1.1, 0.7
-_OTHER_GAP, _OTHER_BREADTH = 0.8, 1.4
+# As shares of the child's spread: the gap that a parent may have, and the spread that it needs if earlier, or if not.
+_GAP, _EARLIER_BREADTH, _OTHER_BREADTH = 0.8, 0.7, 1.4
+# A broad class has few images of each kind. So an earlier one's gap may grow as this power of its breadth, up to this.
+_GAP_GROWTH, _WIDEST_GAP = 0.7, 1.3
 # A candidate stays in the running with a gap of up to so many times the smallest.
 _NEARLY_AS_CLOSE = 1.5
 
@@ -49,13 +50,15 @@ def find_parents(
 
     Args:
         stated: `UNSTATED` for the classes to infer.
-        threshold: An earlier class is also a likely parent if its containment reaches this.
+        threshold: An earlier and broader class is also a likely parent if its containment reaches this.
     """
     classes = _described(features, labels, len(stated))
     children, candidates, containments = _shortlist(classes, arrivals)
     gaps = _gaps(features, classes, children, candidates) / classes.spreads[children]
-    is_earlier = arrivals[candidates] < arrivals[children]
-    is_likely = np.where(is_earlier, (gaps <= _EARLIER_GAP) | (containments >= threshold), gaps <= _OTHER_GAP)
+    breadths = classes.spreads[candidates] / classes.spreads[children]
+    is_near = gaps <= np.minimum(_GAP * breadths**_GAP_GROWTH, _WIDEST_GAP)
+    contains = (containments >= threshold) & (breadths >= 1)
+    is_likely = np.where(arrivals[candidates] < arrivals[children], is_near | contains, gaps <= _GAP)
 
     likely: dict[int, dict[int, float]] = defaultdict(dict)
     for child, candidate, gap in zip(*(one[is_likely].tolist() for one in (children, candidates, gaps)), strict=True):
