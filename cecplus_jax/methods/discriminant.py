@@ -11,9 +11,12 @@ from cecplus_jax.pretraining import pretrain
 from cil_jax.devices import products
 from cil_jax.networks.encoder import Features
 from cil_jax.parts import Method, Setup, Stage, State, class_sums, normalise, on_prototypes
-from cil_jax.parts.discriminant import USUAL_POWER, Space
+from cil_jax.parts.discriminant import Space
 from cil_jax.parts.heads import Logits
 from cil_jax.parts.prototypes import ClassifierOptions
+
+# It changes no label, only how sure the scores are.
+_POWER = 12.0
 
 
 class Statistics(NamedTuple):
@@ -37,7 +40,7 @@ def discriminant(setup: Setup) -> Method:
 
     def scores(state: State, features: Features) -> Logits:
         with products.exact():
-            return -USUAL_POWER * jnp.log(state.module.space.distances(features))
+            return -_POWER * jnp.log(state.module.space.distances(features))
 
     method = on_prototypes(
         setup, pretrain(setup), init_module=init_module, update_module=update_module, classifier=ClassifierOptions()

@@ -68,7 +68,7 @@ def read_fitted(folder: Path, version: Version) -> Fitted | None:
         if notes["digest"] == version.digest:
             arrays = safetensors.numpy.load(_fitted(folder).file(version.stage, _CLASSIFIER))
             space = Space(*(arrays[name] for name in Space._fields))
-            classifier = Discriminant(space, arrays["parents"], notes["power"], arrays["radii"], notes["limit"])
+            classifier = Discriminant(space, arrays["parents"], radii=arrays["radii"], **notes["numbers"])
             return Fitted(tuple(notes["classes"]), classifier)
     return None
 
@@ -114,8 +114,9 @@ def _save_fitted(folder: Path, version: Version, fitted: Fitted, code: History) 
     classifier = fitted.classifier
     arrays = classifier.space._asdict() | {"parents": classifier.parents, "radii": classifier.radii}
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-    notes = {"digest": version.digest, "classes": fitted.classes, "power": classifier.power, "limit": classifier.limit}
-    _fitted(folder).save_files(version.stage, {_CLASSIFIER: content}, notes | {"code": code})
+    numbers = {"power": classifier.power, "limit": classifier.limit, "reach": classifier.reach}
+    notes = {"digest": version.digest, "classes": fitted.classes, "numbers": numbers, "code": code}
+    _fitted(folder).save_files(version.stage, {_CLASSIFIER: content}, notes)
 
 
 def _chained(digest: str, changes: bytes) -> str:

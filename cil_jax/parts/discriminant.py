@@ -22,12 +22,19 @@ _FOLDS, _CHUNK = 5, 4096
 # Cross-validation scores at most so many images, and so many pairs of an image and a class.
 _MOST_HELD_OUT, _MOST_PAIRS = 4096, 2_000_000
 _LEAST_SHRINKAGE, _LEAST_DISTANCE = 0.05, 1e-5
-# The power in the scores is near this unless the images show otherwise: its logarithm has this standard deviation.
-USUAL_POWER, _POWER_DOUBT = 6.0, 0.4
-# A class's radius starts from the mean of all, as if that were so many images. The other is for want of any.
-_RADIUS_PRIOR, _USUAL_RADIUS = 3, 0.35
-# The share of held-out images within the limit of strangeness, and the lowest limit. Novelty rises over about `_WIDTH`.
-_FAMILIAR_SHARE, _LOWEST_LIMIT, _WIDTH = 0.99, 0.25, 0.1
+# The first guess of the power: so much for each unit of distance between neighbouring classes, within these bounds.
+_POWER_PER_SPACING, _POWERS = 24, (3, 16)
+# The standard deviation of the logarithm of the power about that guess.
+_POWER_DOUBT = 0.4
+# A class's radius starts from the mean of all, as if that were so many images.
+_RADIUS_PRIOR = 3
+# The share of held-out images within the limit of strangeness. A few understate it, so that over their number, so many
+# standard deviations are added. Novelty rises over about `_WIDTH`.
+_FAMILIAR_SHARE, _SMALL_SAMPLE_MARGIN, _WIDTH = 0.99, 4, 0.05
+# The share of held-out images within reach, and the shortest reach: a cosine of about 0.3.
+_SHARE_IN_REACH, _SHORTEST_REACH = 0.97, 0.7
+# Where no image can be held out.
+_GUESSED_RADIUS, _GUESSED_LIMIT = 0.35, 0.25
 
 
 class Space(NamedTuple):
@@ -75,6 +82,7 @@ class Discriminant:
         power: A class's probability is in proportion to its distance to the power of minus this.
         radii: How far a new image of each class usually is from it.
         limit: The strangeness beyond which an image is unknown.
+        reach: So is one that is further than this from every class. Broad classes make no image very strange.
     """
 
     space: Space
@@ -82,6 +90,7 @@ class Discriminant:
     power: float
     radii: Float[np.ndarray, "classes"]
     limit: float
+    reach: float
 
     @cached_property
     def forest(self) -> Forest:
@@ -94,7 +103,9 @@ class Discriminant:
         own = probabilities(distances, self.power)
         totals = self.forest.totals(own)
         radii = xp.take(self.radii, xp.argmin(distances, axis=1), mode="clip")
-        excess = strangeness(distances, radii, self.forest) - self.limit
+        too_strange = strangeness(distances, radii, self.forest) - self.limit
+        too_far = xp.log(xp.min(distances, axis=1) / self.reach)
+        excess = xp.maximum(too_strange, too_far)
         return self.forest.path(own, totals), totals, (1 + xp.tanh(excess / (2 * _WIDTH))) / 2
 
 
@@ -110,19 +121,16 @@ def fit_discriminant(features: Table, labels: Labels, parents: Parents | None = 
     folds = _Folds(features, labels, classes)
     space = folds.space()
     held_out = list(folds.distances(min(_MOST_HELD_OUT, _MOST_PAIRS // classes)))
+    spacing = _spacing(space)
+    power = float(np.clip(_POWER_PER_SPACING * spacing, *_POWERS))
     if not held_out:
-        return Discriminant(space, parents, USUAL_POWER, _guessed_radii(space), _LOWEST_LIMIT)
-
+        radii = np.full(classes, min(spacing / math.sqrt(2), _GUESSED_RADIUS), np.float32)
+        return Discriminant(space, parents, power, radii, _GUESSED_LIMIT, _SHORTEST_REACH)
     rows, distances = map(np.concatenate, zip(*held_out, strict=True))
-    true, nearest = labels[rows], distances.argmin(1)
-    own = distances[np.arange(len(rows)), true]
-    totals = np.bincount(true, own, classes) + _RADIUS_PRIOR * own.mean()
-    counts = np.bincount(true, minlength=classes) + _RADIUS_PRIOR
-    is_right = nearest == true
-    others_radii = (totals[nearest] - is_right * own) / (counts[nearest] - is_right)  # Without the image itself.
-    limit = max(float(np.quantile(strangeness(distances, others_radii, forest), _FAMILIAR_SHARE)), _LOWEST_LIMIT)
-    radii = (totals / counts).astype(np.float32)
-    return Discriminant(space, parents, _likeliest_power(distances, true, forest), radii, limit)
+    power = _likeliest_power(distances, labels[rows], forest, power)
+    radii, limit = _radii_and_limit(distances, labels[rows], forest)
+    reach = max(float(np.quantile(distances.min(1), _SHARE_IN_REACH)), _SHORTEST_REACH)
+    return Discriminant(space, parents, power, radii, limit, reach)
 
 
 def cross_validate(
@@ -217,26 +225,40 @@ def _chunks(rows: Labels, size: int) -> list[Labels]:
     return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
-def _likeliest_power(distances: Float[np.ndarray, "n classes"], true: Labels, forest: Forest) -> float:
-    """The one under which the held-out labels are likeliest, counting how far it is from the usual one."""
+def _likeliest_power(distances: Float[np.ndarray, "n classes"], true: Labels, forest: Forest, guess: float) -> float:
+    """The one under which the held-out labels are likeliest, counting how far it is from the guess."""
     is_within = (forest.start >= forest.start[true, None]) & (forest.start < forest.stop[true, None])
     log_ratios = np.log(distances.min(1, keepdims=True) / distances, where=distances < np.inf, out=-distances)
 
     def cost(log_change: float) -> float:
-        weights = np.exp(np.maximum(USUAL_POWER * float(np.exp(log_change)) * log_ratios, -60))
+        weights = np.exp(np.maximum(guess * float(np.exp(log_change)) * log_ratios, -60))
         chances = weights.sum(1, where=is_within) / weights.sum(1)
         # The floor keeps a few wrong labels from making every score timid.
         return float(-np.log(chances + 1e-4).sum() + (log_change / _POWER_DOUBT) ** 2 / 2)
 
     coarse = min(np.linspace(-2, 2, 9), key=cost)
-    return USUAL_POWER * float(np.exp(min(coarse + np.linspace(-0.4, 0.4, 9), key=cost)))
+    return guess * float(np.exp(min(coarse + np.linspace(-0.4, 0.4, 9), key=cost)))
 
 
-def _guessed_radii(space: Space) -> Float[np.ndarray, "classes"]:
-    """With one image of each class: the usual radius, or less if the classes lie closer together than that."""
+def _radii_and_limit(
+    distances: Float[np.ndarray, "n classes"], true: Labels, forest: Forest
+) -> tuple[Float[np.ndarray, "classes"], float]:
+    """From the distances of held-out images."""
+    (count, classes), nearest = distances.shape, distances.argmin(1)
+    own = distances[np.arange(count), true]
+    totals = np.bincount(true, own, classes) + _RADIUS_PRIOR * own.mean()
+    weights = np.bincount(true, minlength=classes) + _RADIUS_PRIOR
+    is_right = nearest == true
+    radii_without_itself = (totals[nearest] - is_right * own) / (weights[nearest] - is_right)
+    found = strangeness(distances, radii_without_itself, forest)
+    limit = np.quantile(found, _FAMILIAR_SHARE) + _SMALL_SAMPLE_MARGIN * max(found.std(), 2 * _WIDTH) / count
+    return (totals / weights).astype(np.float32), float(limit)
+
+
+def _spacing(space: Space) -> float:
+    """The usual distance from a class to the nearest other, judged by the first few hundred."""
     seen = space.directions[space.allowances > 0]
-    radius = _USUAL_RADIUS
-    if len(seen) > 1:
-        second_nearest = np.sort(seen[:256] @ seen.T, axis=1)[:, -2]
-        radius = float(np.clip(np.median(1 - second_nearest) / np.sqrt(2), _LEAST_DISTANCE, radius))
-    return np.full(len(space.allowances), radius, np.float32)
+    if len(seen) == 1:
+        return 1.0
+    nearest_other = np.partition(seen[:256] @ seen.T, -2, axis=1)[:, -2]
+    return max(float(np.median(1 - nearest_other)), _LEAST_DISTANCE)
