@@ -2,7 +2,7 @@
 
     python -m benchmarks.precision NAME=TRAIN_FOLDER,TEST_FOLDER ...
 
-A class is any folder that holds images. The classifier is that of `cil learn`: the class mean with the nearest cosine.
+A class is any folder that holds images. The classifier is plain prototypes: the class mean with the nearest cosine.
 """
 
 import json

@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from benchmarks import rows as benchmark
@@ -161,13 +162,41 @@ def folder_benchmark() -> str:
     return markdown(["Run", "Last pw-JS", "Average pw-JS", "Parents right (%)"], rows)
 
 
-def guide() -> str:
-    """The accuracy that `benchmarks/models.py` measured."""
-    accuracy = _stored("benchmark-models")["accuracy"]
-    groups = {"all": "All 25 classes", "first": "The first 20", "second": "The five from five images each"}
-    return markdown(
-        ["Test images of", "Accuracy (%)"], ([name, percent(accuracy[key])] for key, name in groups.items())
-    )
+def model_tables() -> dict[str, str]:
+    """What `benchmarks/model_quality.py` and `benchmarks/model_scale.py` measured."""
+    quality, scale = _stored("benchmark-model-quality"), _stored("benchmark-model-scale")
+    sets = {"groceries": "Groceries", "cifar100": "CIFAR-100", "digits": "Digits"}
+
+    def means(draws: Mapping[str, Sequence[float]], **digits: int) -> list[str]:
+        return [f"{mean(draws[key]):.{places}f}" if key in draws else "" for key, places in digits.items()]
+
+    accuracy = []
+    for name, draws in quality["accuracy"].items():
+        data, shots = name.split("/")
+        accuracy.append(
+            [f"{sets[data]}, {shots}", *means(draws, ours=1, prototypes=1, regression=1, calibration_error=3)]
+        )
+    halves = {name: f"{title}, a random half" for name, title in sets.items()}
+    halves["groceries/first"] = "Groceries, the first half by name"
+    unknown = [
+        [halves[name], *means(draws, auroc=3, known_flagged=1, new_flagged=1)]
+        for name, draws in quality["unknown"].items()
+    ]
+    sizes = {"many": "100, 20 and 10", "few": "30, 10 and 5"}
+    parents = [[sizes[name], *means(draws, ours=1, from_means=1)] for name, draws in quality["parents"].items()]
+    commands = [
+        [name[0].upper() + name[1:], f"{one['cpu_seconds']:.1f}", f"{one['seconds']:.1f}", f"{one['peak_gb']:.2f}"]
+        for name, one in scale.items()
+    ]
+    rivals = ["Plain prototypes", "Logistic regression"]
+    return {
+        "model-accuracy": markdown(["Images a class", "Accuracy (%)", *rivals, "Calibration error"], accuracy),
+        "model-unknown": markdown(["Known classes", "AUROC", "Known flagged (%)", "Unknown flagged (%)"], unknown),
+        "model-parents": markdown(
+            ["Most images of a class, by level", "Parents right", "From class means alone"], parents
+        ),
+        "model-scale": markdown(["Command", "CPU seconds", "Wall seconds", "Peak GB"], commands),
+    }
 
 
 def _stored(name: str) -> dict[str, Any]:
@@ -268,7 +297,7 @@ def rewritten(page: Path) -> str:
         "targets": speed_targets(),
         "compiled": compiled(),
         **rounding(),
-        "guide": guide(),
+        **model_tables(),
     }
     for name, (headings, *lines) in benchmark.tables(
         json.loads((DOCS / "results" / "benchmark-cpu.json").read_text())

@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except UnreadableError as error:
-        for line in error.lines:
+        for line in error.args:
             output.complain(line)
         return 2
     except (InputError, DivergedError) as error:

@@ -9,12 +9,16 @@ class InputError(ValueError):
 
 
 class UnreadableError(InputError):
-    """Some images cannot be read. The message has a line for each."""
+    """Some images cannot be read. Each of `args` is a line that names one."""
 
-    def __init__(self, problems: Iterable[InputError], advice: str = "") -> None:
-        self.lines = [str(problem) for problem in problems]
-        self.lines[-1] += advice and f". {advice}"
-        super().__init__("\n".join(self.lines))
+    @classmethod
+    def of(cls, problems: Iterable[InputError], advice: str = "") -> "UnreadableError":
+        """With the advice at the end of the last line."""
+        *lines, last = map(str, problems)
+        return cls(*lines, f"{last}. {advice}" if advice else last)
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
 
 
 class DivergedError(ArithmeticError):

@@ -73,7 +73,7 @@ def scan(folder: Path) -> dict[str, list[Path]]:
     """Each class's pictures."""
     classes, problems = gather(folder)
     if problems:
-        raise UnreadableError(problems)
+        raise UnreadableError.of(problems)
     return classes
 
 

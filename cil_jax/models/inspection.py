@@ -69,7 +69,7 @@ def evaluate(folder: Path, source: LabelSource, nested: bool, skip_unreadable: b
         else:
             other_flags.append(entry["unknown"])
     if problems and not (skip_unreadable and outcomes):
-        raise UnreadableError(problems, "Nothing is scored" + "; --skip-unreadable scores the rest" * bool(outcomes))
+        raise UnreadableError.of(problems, "Nothing is scored" + "; --skip-unreadable scores the rest" * bool(outcomes))
 
     result = {
         "accuracy": mistakes.accuracy(outcomes),

@@ -65,7 +65,7 @@ def read(given: Labelled, encoder: Encoder, known: Mapping[str, np.ndarray], ski
         if result is not None:
             features[key.content] = result
     if problems and not (skip_unreadable and images):
-        raise UnreadableError(problems, "Nothing is learned" + "; --skip-unreadable learns the rest" * bool(images))
+        raise UnreadableError.of(problems, "Nothing is learned" + "; --skip-unreadable learns the rest" * bool(images))
     return Intake(images, features, copies, [str(problem) for problem in problems])
 
 

@@ -40,12 +40,14 @@ class Lesson:
 
 def learn(folder: Path, lesson: Lesson, config: ConfigDict) -> Json:
     """See `cil_jax.learn`."""
-    if (file := config.data.get("hierarchy")) and "data" not in manifest.read(folder):
+    # A run's key for its hierarchy says the same as --hierarchy. A stored value, and that of a run's workdir, does not.
+    file = config.data.get("hierarchy")
+    if file and not is_untouched(config, "data.hierarchy") and "data" not in manifest.read(folder):
         lesson, config = replace(lesson, hierarchy=lesson.hierarchy or file), changed(config, {"data.hierarchy": None})
     given, stated = _read_labels(folder, lesson)
     config = _suited_to(folder, config)
     method, read = _checked_method(folder, config, given)
-    known = steadily(folder, _stored_rows)
+    known = steadily(folder, _stored_rows).with_stated(stated)  # A cycle is refused before any image is read.
     if stated and not _keeps_rows(folder, method):
         raise no_rows(folder, "be told a hierarchy")
     images = intake.read(given, method.encoder, known.features, lesson.skip_unreadable)
