@@ -8,6 +8,19 @@ class InputError(ValueError):
     """A config, data file or workdir cannot be used. The command exits 2."""
 
 
+class UnreadableError(InputError):
+    """Some images cannot be read. Each of `args` is a line that names one."""
+
+    @classmethod
+    def of(cls, problems: Iterable[InputError], advice: str = "") -> "UnreadableError":
+        """With the advice at the end of the last line."""
+        *lines, last = map(str, problems)
+        return cls(*lines, f"{last}. {advice}" if advice else last)
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
 class DivergedError(ArithmeticError):
     """Training produced a value that is not finite. The command exits 1."""
 
