@@ -20,6 +20,7 @@ from cil_jax.parts.method import Learn
 from cil_jax.parts.prototypes import ScaleOptions, untrained
 from cil_jax.parts.softening import Softening, SofteningOptions
 from cil_jax.parts.training import Loss, LossResult, Training, on_images, require_divisible
+from cil_jax.parts.turning import turned
 
 
 @options("train")
@@ -34,6 +35,13 @@ class PretrainingOptions(OptimiserOptions):
         require_divisible("train.batch_size", self.batch_size)
 
 
+@options("train")
+class TurnOptions:
+    """For the pretraining that most few-shot methods share."""
+
+    turns: int = option(1, "Each base class is trained in so many rotations, as so many classes", low=1, high=4)
+
+
 @struct.dataclass
 class CosineLoss:
     """Cross-entropy (Eq. 1) of the softmax of scaled cosines (Eq. 2). `params` has `encoder` and `head`."""
@@ -41,9 +49,10 @@ class CosineLoss:
     encoder: Encoder = struct.field(pytree_node=False)
     scale: float = 16.0
     softening: Softening = struct.field(default_factory=Softening)
+    turns: int = struct.field(pytree_node=False, default=1)
 
     def __call__(self, params: PyTree, stats: PyTree, batch: Batch) -> LossResult:
-        classes = len(params["head"])
+        classes, batch = len(params["head"]), turned(batch, self.turns)
         batch, targets = self.softening(batch, jax.nn.one_hot(batch.labels, classes), jnp.ones(classes, bool))
         features, encoder_stats = self.encoder.training_features(params["encoder"], stats["encoder"], batch)
         logits = self.scale * cosine(features, params["head"])
@@ -57,18 +66,19 @@ def pretrain(setup: Setup) -> Learn:
     if encoder.frozen:
         return untrained
     options = setup.options(PretrainingOptions)
-    loss = CosineLoss(encoder, setup.options(ScaleOptions).scale, setup.options(SofteningOptions).softening)
+    turns = setup.options(TurnOptions).turns
+    loss = CosineLoss(encoder, setup.options(ScaleOptions).scale, setup.options(SofteningOptions).softening, turns)
 
     def train_encoder(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
-        params = {"head": head_weights(key, stage, encoder)}
+        params = {"head": head_weights(key, stage, encoder, turns)}
         return pretrained(state, (yield pretraining_job(options, encoder, state, stage, loss, params)))
 
     return train_encoder
 
 
-def head_weights(key: PRNGKeyArray, stage: Stage, encoder: Encoder) -> Float[Array, "classes d"]:
+def head_weights(key: PRNGKeyArray, stage: Stage, encoder: Encoder, turns: int = 1) -> Float[Array, "classes d"]:
     """The cosine classifier's first weights."""
-    return uniform_weights(key, (len(stage.classes), encoder.width), encoder.width)
+    return uniform_weights(key, (turns * len(stage.classes), encoder.width), encoder.width)
 
 
 def pretraining_job(

@@ -8,7 +8,7 @@ from jaxtyping import Bool
 from ml_collections import ConfigDict
 
 from cecplus_jax import metrics, published, splits, tuning
-from cecplus_jax.pretraining import PretrainingOptions
+from cecplus_jax.pretraining import PretrainingOptions, TurnOptions
 from cil_jax.core.errors import InputError
 from cil_jax.core.layout import Layout
 from cil_jax.core.options import Reader, option, options
@@ -46,6 +46,7 @@ class Sessions:
         SessionOptions,
         ScaleOptions,
         PretrainingOptions,
+        TurnOptions,
         ClassifierOptions,
         tuning.TuningOptions,
     )

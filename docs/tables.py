@@ -77,7 +77,6 @@ def sweep(name: str, columns: Mapping[str, str], rows: slice = slice(None), base
     return markdown(["Row", *columns.values(), *(["Difference"] if baseline else [])], lines)
 
 
-<<<<<<< HEAD
 def _recipe(name: str) -> list[dict[str, Any]]:
     """An IIRC recipe's runs, in class orders 0, 1 and 2."""
     return [_stored(f"recipes/uahr-cifar100_{name}-{order}") for order in range(3)]
@@ -103,7 +102,8 @@ def iirc_recipes() -> dict[str, str]:
         "recipe-iirc": markdown(["Recipe", "Last pw-JS, order 0", "Mean of three orders", "Minutes"], headlines),
         "unshared": markdown(["Later phases learn from", "Last pw-JS", "Parents right (%)"], unshared),
     }
-=======
+
+
 def sweep_if_stored(name: str, columns: Mapping[str, str]) -> str:
     """`sweep`, once `python -m docs.keep` has stored it."""
     return sweep(name, columns) if (DOCS / "results" / f"sweep-{name}.json").exists() else "Not measured.\n"
@@ -115,7 +115,6 @@ def beside_pycil() -> str:
     stored = runs("classic-cifar100-icarl")
     ours = [[name, *(percent(record["accuracy"]) for record in run["stages"][:2])] for name, run in stored.items()]
     return markdown(["Run", "0", "1"], rows + (ours or [["`classic/cifar100:icarl`", *["not measured"] * 2]]))
->>>>>>> rivals
 
 
 def readouts() -> str:

@@ -50,6 +50,7 @@ class AugmentationOptions:
     )
     flip: bool = option(True, "Mirror half of the training images")
     brightness: float = option(0.0, "Scale each training image by a factor within this distance of 1", high=1)
+    erase: float = option(0.0, "Cutout: grey a random square of each training image, of this share of its side", high=1)
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Transform:
     centre: float = 1.0
     interpolation: str = "linear"
     whole_frame: bool = False
+    erase: float = 0.0
 
     @classmethod
     def of(cls, resizing: ResizingOptions, augmentation: AugmentationOptions | None) -> "Transform":
@@ -76,7 +78,7 @@ class Transform:
     @property
     def plain(self) -> "Transform":
         """The same resizing with nothing random, for test images and prototypes."""
-        return replace(self, crop="none", flip=False, brightness=0.0)
+        return replace(self, crop="none", flip=False, brightness=0.0, erase=0.0)
 
     @property
     def after_cut(self) -> "Transform":
@@ -138,6 +140,9 @@ class Transform:
         if self.brightness:
             change = jax.random.uniform(brightness_key, (count,), minval=-self.brightness, maxval=self.brightness)
             images = brighten(images, 1 + change)
+        if self.erase:
+            centres = jax.random.uniform(jax.random.fold_in(brightness_key, 1), (count, 2), maxval=self.size)
+            images = erase(images, centres, self.erase * self.size)
         return images
 
 
@@ -155,6 +160,14 @@ def mirror(images: Images, which: Bool[Array, "n"]) -> Images:
 def brighten(images: Images, factors: Float[Array, "n"]) -> Images:
     """Scale each image's values, and clip at white."""
     return jnp.minimum(images * factors[:, None, None, None], 1)
+
+
+def erase(images: Images, centres: Float[Array, "n 2"], side: float) -> Images:
+    """Make a square grey around each centre (row, column). It may reach past the edge."""
+    rows, columns = (jnp.arange(length) + 0.5 for length in images.shape[1:3])
+    in_rows = jnp.abs(rows - centres[:, :1]) < side / 2
+    in_columns = jnp.abs(columns - centres[:, 1:]) < side / 2
+    return jnp.where(in_rows[:, :, None, None] & in_columns[:, None, :, None], 0.5, images)
 
 
 def rotate(images: Images, turns: Shaped[Array, ""]) -> Images:

@@ -109,6 +109,16 @@ class Encoder:
         self.require_resnet("all_groups")
         return replace(self, network=self.network.clone(all_groups=True))
 
+    def with_all_turns(self) -> "Encoder":
+        """The same weights read on each rotation of an image, for a network that was trained to tell them apart."""
+        self.require_resnet("all_turns")
+        return replace(self, network=self.network.clone(all_turns=True))
+
+    def with_power(self, power: float) -> "Encoder":
+        """The same weights, with each feature raised to a power. Below 1, that evens out rectified features."""
+        self.require_resnet("power")
+        return replace(self, network=self.network.clone(power=power))
+
     def require_resnet(self, user: str) -> None:
         """Refuse an encoder whose maps cannot be reached."""
         if self.frozen or not isinstance(self.network, ResNet):

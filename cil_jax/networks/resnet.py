@@ -46,6 +46,7 @@ ARCHITECTURES = {
     # The arithmetic of ResNet-20, spent on four times the channels at half the size.
     "resnet8_wide": Architecture((1, 1, 1), (64, 128, 256), stem_width=32, stride=2),
     "resnet12": Architecture((1, 1, 1, 1), (64, 160, 320, 640), (3, 3, 3), stem_width=0, pooled=True),
+    "resnet14_wide": Architecture((2, 2, 2), (96, 192, 384), stem_width=48, stride=2),
     "resnet18": Architecture((2, 2, 2, 2), (64, 128, 256, 512)),
     "resnet20": Architecture((3, 3, 3), (16, 32, 64), stem_width=16),
     "resnet32": Architecture((5, 5, 5), (16, 32, 64), stem_width=16),
@@ -63,6 +64,8 @@ class ResNet(nn.Module):
         mirror: Outside training, average the features of each image and its mirror image.
         stored_statistics: Use the stored BatchNorm statistics in training too.
         all_groups: A feature is every group's output, averaged over its upper and over its lower half.
+        all_turns: A feature is those of the image's four rotations, side by side.
+        power: Each feature's size is raised to this.
         dtype: The type of activations. Parameters and statistics are float32.
         library: Whose kernels the layers are written for: `xla`, or on a CPU `eigen` or `onednn`. Values are the same.
         axis_name: The `jax.pmap` axis over which to share BatchNorm statistics. `jax.jit` needs none.
@@ -77,11 +80,14 @@ class ResNet(nn.Module):
     mirror: bool = False
     stored_statistics: bool = False
     all_groups: bool = False
+    all_turns: bool = False
+    power: float = 1.0
 
     @property
     def width(self) -> int:
         """The length of a feature vector."""
-        return 2 * sum(self.architecture.widths) if self.all_groups else self.architecture.widths[-1]
+        one = 2 * sum(self.architecture.widths) if self.all_groups else self.architecture.widths[-1]
+        return 4 * one if self.all_turns else one
 
     @nn.compact
     def __call__(
@@ -108,6 +114,8 @@ class ResNet(nn.Module):
 
         if mirrored := self.mirror and not train:
             images = jnp.stack([images, images[:, :, ::-1]], 1).reshape(-1, *images.shape[1:])
+        if self.all_turns:
+            images = jnp.stack([jnp.rot90(images, k, (1, 2)) for k in range(4)], 1).reshape(-1, *images.shape[1:])
         maps = ((images - MEAN) / STD).astype(self.dtype)
         if self.stem == "imagenet":
             maps = rectify(layer(shape.stem_width or shape.widths[0], 7, 2, name="stem")(maps), None, leak)
@@ -141,8 +149,10 @@ class ResNet(nn.Module):
                 rows = -(-maps.shape[1] // 2)
                 halves += [maps[:, :rows], maps[:, -rows:]]
         means = [part.mean((1, 2), dtype=jnp.float32) for part in halves or [maps]]
-        features = jnp.concatenate(means, 1)
-        return features.reshape(-1, 2, self.width).mean(1) if mirrored else features
+        features = jnp.concatenate(means, 1).reshape(-1, self.width)
+        if mirrored:
+            features = features.reshape(-1, 2, self.width).mean(1)
+        return features if self.power == 1 else jnp.sign(features) * jnp.abs(features) ** self.power
 
 
 ResNet8 = partial(ResNet, ARCHITECTURES["resnet8"])

@@ -11,7 +11,7 @@ from cil_jax.core.errors import InputError
 from cil_jax.core.job import Jobs
 from cil_jax.core.options import option, options
 from cil_jax.core.types import PyTree
-from cil_jax.networks.encoder import Features
+from cil_jax.networks.encoder import Encoder, Features
 from cil_jax.parts import whitening
 from cil_jax.parts.calibration import towards_base
 from cil_jax.parts.geometry import class_means, class_sums, cosine
@@ -34,6 +34,8 @@ class ClassifierOptions:
     """For the methods that predict by prototypes."""
 
     all_groups: bool = option(False, "After training, take as features every group of a ResNet, in two halves")
+    all_turns: bool = option(False, "After training, take the features of an image's four rotations side by side")
+    power: float = option(1.0, "Raise each feature to this power, which evens out rectified ones", low=0.1, high=1)
     whiten: bool = option(False, "Whiten the features by the base classes' covariance")
     shrinkage: float = option(
         0.1, "The share of that covariance that its mean variance replaces", low=0.01, high=1, when=lambda o: o.whiten
@@ -55,15 +57,24 @@ def whitened(state: State, features: Features) -> Features:
 def require_training_features(setup: Setup) -> None:
     """For a module that is trained with the encoder. It knows only those features, so they cannot change after."""
     classifier = setup.options(ClassifierOptions)
-    for name, is_on in (("whiten", classifier.whiten), ("all_groups", classifier.all_groups)):
-        if is_on:
-            raise InputError(f"classifier.{name} does not work with the method {setup.name}; switch it off")
+    for name in ("whiten", "all_groups", "all_turns", "power"):
+        if getattr(classifier, name) != getattr(ClassifierOptions(), name):
+            raise InputError(f"classifier.{name} does not work with the method {setup.name}; leave it at its default")
 
 
 def untrained(state: State, stage: Stage, key: PRNGKeyArray) -> Jobs[State]:
     """The `train_encoder` of a frozen encoder."""
     yield from ()
     return state
+
+
+def _read_out(encoder: Encoder, classifier: ClassifierOptions) -> Encoder:
+    """The encoder as it is read after training."""
+    if classifier.all_groups:
+        encoder = encoder.with_all_groups()
+    if classifier.all_turns:
+        encoder = encoder.with_all_turns()
+    return encoder if classifier.power == 1 else encoder.with_power(classifier.power)
 
 
 def on_prototypes(
@@ -92,7 +103,7 @@ def on_prototypes(
         classifier: In place of the config's.
     """
     classifier = classifier or setup.options(ClassifierOptions)
-    encoder = setup.encoder.with_all_groups() if classifier.all_groups else setup.encoder
+    encoder = _read_out(setup.encoder, classifier)
     classes, width, scale = setup.spec.classes, encoder.width, setup.options(ScaleOptions).scale
 
     def init(key: PRNGKeyArray) -> State:

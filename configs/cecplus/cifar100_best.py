@@ -12,6 +12,8 @@ from cil_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("cecplus/cifar100_small_best")
-    config.model.update(backbone="resnet18", encode_batch_size=1024)
-    config.train.update(epochs=100, batch_size=256, muon_rate=0.02)
+    config.model.update(backbone="resnet14_wide", encode_batch_size=128)
+    config.augment.erase = 0.5
+    config.train.update(epochs=100, batch_size=256, muon_rate=0.02, turns=4)
+    config.classifier.all_turns = True
     return config

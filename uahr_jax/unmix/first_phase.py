@@ -1,18 +1,17 @@
 """Training an encoder on the first phase's few classes, for features that must serve all later ones."""
 
-import jax
 import optax
 from jaxtyping import PRNGKeyArray
 
 from cil_jax.core.job import Jobs
 from cil_jax.core.options import option, options
 from cil_jax.core.types import PyTree
-from cil_jax.data.augment import rotate
 from cil_jax.data.feeds import Batch
 from cil_jax.networks.encoder import Encoder, Variables, split_variables
 from cil_jax.parts import Stage, bind
 from cil_jax.parts.trainer import Regime
 from cil_jax.parts.training import LossResult
+from cil_jax.parts.turning import turned
 from uahr_jax.tree.softmax import FixedScaleHead
 
 
@@ -27,12 +26,10 @@ class FirstPhaseOptions:
 
 def turned_loss(params: PyTree, stats: PyTree, batch: Batch, *, encoder: Encoder, turns: int) -> LossResult:
     """Cross-entropy over every pair of a class and a rotation. Each image is turned at random."""
-    images, labels = batch.images, batch.labels
-    if turns > 1:
-        turn = jax.random.randint(batch.key, labels.shape, 0, turns)
-        images, labels = jax.vmap(rotate)(images[:, None], turn)[:, 0], labels * turns + turn
-    features, stats = encoder.training_features(params["encoder"], stats, batch._replace(images=images))
-    loss = optax.softmax_cross_entropy_with_integer_labels(FixedScaleHead()(params["head"], features), labels).mean()
+    batch = turned(batch, turns)
+    features, stats = encoder.training_features(params["encoder"], stats, batch)
+    logits = FixedScaleHead()(params["head"], features)
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
     return loss, (stats, {"cross_entropy": loss})
 
 
