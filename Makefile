@@ -7,8 +7,7 @@ ENV := .venv/.installed
 .PHONY: demo test lint lock bench
 
 demo: $(ENV)
-	$(BIN)/cil run cecplus/demo
-	$(BIN)/cil run uahr/demo
+	$(BIN)/cil demo
 
 test: $(ENV)
 	$(BIN)/pytest -q -n 2 --dist loadfile

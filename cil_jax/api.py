@@ -343,7 +343,8 @@ def evaluate(
     from cil_jax.report import evaluation
 
     import_files(imports)
-    if page := output and place(output):
+    page = place(output) if output else None
+    if page:
         exporting.require_file(page)
     result, images = inspection.evaluate(place(model), folder, nested, skip_unreadable)
     if page:

@@ -7,6 +7,7 @@ weight decay acts on the kernels' offsets, and batches have one size.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -96,7 +97,7 @@ def flat_loss(
     clean, encoder_stats = encoder.training_features(params["encoder"], stats["encoder"], batch)
     kernels, losses = last_kernels(params["encoder"], layers), []
     for key in jax.random.split(batch.key, draws):
-        noise = optax.tree.random_like(key, kernels, lambda *shape: jax.random.uniform(*shape, -bound, bound))
+        noise = optax.tree.random_like(key, kernels, partial(jax.random.uniform, minval=-bound, maxval=bound))
         shaken = with_kernels(params["encoder"], optax.tree.add(kernels, noise))
         noisy, _ = encoder.training_features(shaken, stats["encoder"], batch)
         logits = LinearHead()(params["head"], noisy)

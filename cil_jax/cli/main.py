@@ -10,6 +10,7 @@ from typing import NoReturn
 import cil_jax
 from cil_jax.cli import model_commands, output
 from cil_jax.core.errors import DivergedError, InputError, Preempted, UnreadableError
+from cil_jax.core.storage import place
 
 _OVERRIDE = "--config."
 _PASSED_ON = ("overwrite", "allow_code_change", "imports")
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         words, overrides = _split_overrides(sys.argv[1:] if argv is None else argv)
         arguments = _parser().parse_args(words)
-        if overrides and arguments.command not in ("run", "sweep", "learn"):
+        if overrides and arguments.command not in ("run", "sweep", "demo", "learn"):
             raise InputError(f"`cil {arguments.command}` takes no {_OVERRIDE}KEY")
         again += " without --overwrite" * vars(arguments).get("overwrite", False)
         return _dispatch(arguments, overrides)
@@ -77,11 +78,14 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("sweep", metavar="SWEEP", help="a name from `cil list`, or a sweep file")
     sweep.add_argument("--workdir", metavar="DIR", help="gets a workdir for each run (default: runs/sweep-SWEEP)")
     sweep.add_argument("--base", metavar="CONFIG[:METHOD]", help="a config in place of the sweep's own")
+    demo = command("demo", "each paper's method, its baseline and our recipe, on generated images", overridden=True)
+    demo.add_argument("--workdir", metavar="DIR", default="runs/demo", help="for its six runs (default: runs/demo)")
     for one in (run, sweep):
         one.add_argument("--dry-run", action="store_true", help="check the config, data and memory; no training")
         one.add_argument("--platform", help="for --dry-run: cpu, gpu, tpu or tpu-KIND (default: what is at hand)")
         one.add_argument("--devices", type=int, metavar="N", help="for --dry-run (default: what is at hand)")
         one.add_argument("--json", action="store_true", help="for --dry-run: JSON in place of the table")
+    for one in (run, sweep, demo):
         rerun = one.add_mutually_exclusive_group()
         rerun.add_argument("--overwrite", action="store_true", help="first remove what an earlier run wrote there")
         rerun.add_argument("--allow-code-change", action="store_true", help="resume although the code was edited")
@@ -135,6 +139,11 @@ def _dispatch(arguments: argparse.Namespace, overrides: dict[str, str]) -> int:
             _connect(arguments)
             runs = cil_jax.sweep(arguments.sweep, arguments.workdir, overrides, arguments.base, **options)
             return int(any(run["error"] for run in runs))
+        case "demo":
+            from cil_jax.engine.runner import Rerun
+            from cil_jax.experiments.demo import run_demo
+
+            run_demo(place(arguments.workdir), overrides, Rerun(**options))
         case "report":
             options |= {"spread": arguments.spread, "labels": dict(arguments.label), "stages": arguments.stages}
             cil_jax.compare(arguments.folders, arguments.out, arguments.baseline, arguments.detail, **options).show()

@@ -19,8 +19,14 @@ from cil_jax.engine.runner import Experiment, Rerun
 from cil_jax.report import page, terminal
 
 
-def run_experiment(config: ConfigDict, folder: Path, rerun: Rerun, callback: Callback | None = None) -> Json:
-    """Check everything, then train and evaluate the stages that the workdir lacks. See `cil_jax.run`."""
+def run_experiment(
+    config: ConfigDict, folder: Path, rerun: Rerun, callback: Callback | None = None, quiet: bool = False
+) -> Json:
+    """Check everything, then train and evaluate the stages that the workdir lacks. See `cil_jax.run`.
+
+    Args:
+        quiet: For a run that a joint report will show: print no scores, draw no plots, and save as a sweep does.
+    """
     started = time.monotonic()
     mesh.prepare()
     hosts.connect_if_launched()
@@ -32,11 +38,12 @@ def run_experiment(config: ConfigDict, folder: Path, rerun: Rerun, callback: Cal
             None, [experiment.notice, *unread_notice(config.method, set_in_vain(config, experiment.read))]
         ):
             say(notice)
-        (results,) = drive_all([experiment.fold(ledger, partial(terminal.announce, layout=layout))], [ledger])
+        announce = None if quiet else partial(terminal.announce, layout=layout)
+        (results,) = drive_all([experiment.fold(ledger, announce)], [ledger])
         if isinstance(results, DivergedError):
             raise results
-        write_page(folder, results, layout)
-    if hosts.is_first():
+        write_page(folder, results, layout, figures=not quiet)
+    if hosts.is_first() and not quiet:
         terminal.show(results, layout, folder / "report.html")
     return results
 

@@ -1,6 +1,7 @@
 """What a model knows, and how well: by cross-validation on its own rows, or on labelled images."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ _MOST_LISTED = 10
 def show(folder: Path) -> Json:
     """See `cil_jax.show`."""
     model, rows = steadily(folder, _with_its_rows)
+    counts: Sequence[int | None]
     if model.version:
         counts, outcomes = [rows.counts[name] for name in model.classes], _cross_validated(model, rows)
     else:

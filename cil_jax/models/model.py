@@ -105,7 +105,7 @@ class Model:
         if not self.classifier:
             scores = self.method.scores(state, features)[:, : len(self.classes)]  # type: ignore[arg-type]
             return Answer(*load_setting(self.config.setting).decide(scores))
-        labels, scores, novelty = self.classifier.answer(features)
+        labels, scores, novelty = self.classifier.answer(features)  # type: ignore[type-var, arg-type]
         if self.method.find_parents or self.parents:
             # A class at the top may have few rivals or none, and would be likely for any image at all.
             scores = scores * (1 - novelty[:, None])

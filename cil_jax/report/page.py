@@ -26,7 +26,7 @@ def render(results: Json, layout: Layout, figures: bool = True) -> str:
         results=results,
         layout=layout,
         tables={"Scores": [headings, *rows], **listings},
-        figures=[(caption, _svg_url(figure)) for caption, figure in _figures(results, layout).items()]
+        figures=[(caption, svg_url(figure)) for caption, figure in _figures(results, layout).items()]
         if figures
         else [],
     )
@@ -64,6 +64,7 @@ def _figures(results: Json, layout: Layout) -> dict[str, "Figure"]:
     return figures
 
 
-def _svg_url(figure: "Figure") -> str:
+def svg_url(figure: "Figure") -> str:
+    """A figure inside the page."""
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return data_url(svg.getvalue(), "svg+xml")
