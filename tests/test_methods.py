@@ -95,8 +95,7 @@ def test_every_method_lowers_for_a_tpu_pod(name):
         method = build_method(config, Spec(35, 2, 30, 5, 16))
         state, jobs = lower_stage(method, method.init(jax.random.key(0)), Stage(0, range(30), first, first), target)
         jobs += lower_stage(method, state, Stage(1, range(30, 35), later, later), target)[1]
-    assert {job["stage"] for job in jobs} == {0, 1}
-    assert all(job["batch"] == job["batch_per_device"] * 32 for job in jobs if job["batch"])
+    tiny.assert_devices_share_the_work(jobs, 32)
 
 
 @pytest.mark.parametrize(
@@ -112,9 +111,7 @@ def test_a_baseline_learns_new_classes_and_more_of_old_ones_from_folders(name, e
     cil_jax.learn(model, photos.folder(tmp_path / "b", 10, car=5, tabby=2))
     assert cil_jax.learn(model, photos.folder(tmp_path / "c", 20, poodle=2))["updated"] == {"poodle": 2}
     results = cil_jax.predict(model, photos.folder(tmp_path / "test", 50, car=1, poodle=1, tabby=1))
-    assert [kind in result["labels"] for kind, result in zip(("car", "poodle", "tabby"), results, strict=True)] == [
-        1
-    ] * 3
+    assert [result["labels"] for result in results] == [["car"], ["poodle"], ["tabby"]]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,14 @@ def assert_same_run(workdir, reference, stage):
     np.testing.assert_equal(stored_state(workdir, stage), stored_state(reference, stage))
 
 
+def assert_devices_share_the_work(jobs, devices):
+    """Of a dry run's two stages. A step whose batch is not really split does all its arithmetic on every device."""
+    assert {job["stage"] for job in jobs} == {0, 1}
+    for job in (job for job in jobs if job["batch"]):
+        assert job["batch"] == job["batch_per_device"] * devices
+        assert job["flops_per_device"] <= job["flops"] / 2, job
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

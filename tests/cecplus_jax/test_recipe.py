@@ -5,7 +5,9 @@ import cil_jax
 from cecplus_jax.sessions import Sessions
 from cil_jax.core.options import Reader
 from cil_jax.data import glyphs
+from cil_jax.data.feeds import Batch
 from cil_jax.networks.encoder import Encoder
+from cil_jax.parts.turning import turned
 from tests import tiny
 
 
@@ -48,3 +50,20 @@ def test_all_groups_are_the_means_of_each_groups_upper_and_lower_half():
     features = jax.jit((longer := encoder.with_all_groups()).features)(variables, images)
     np.testing.assert_allclose(features, np.concatenate(halves, 1), atol=1e-5)
     assert features.shape[1] == longer.width
+
+
+def test_all_turns_are_the_features_of_each_rotation_and_a_power_applies_to_each():
+    encoder = Encoder.from_options(Reader(tiny.config("cecplus/demo", model__precision="float32")))
+    variables, images = encoder.init(jax.random.key(0)), np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
+    each = [jax.jit(encoder.features)(variables, np.rot90(images, turns, (1, 2))) for turns in range(4)]
+    features = jax.jit((longer := encoder.with_all_turns().with_power(0.5)).features)(variables, images)
+    np.testing.assert_allclose(np.square(features), np.concatenate(each, 1), atol=1e-5)
+    assert features.shape[1] == longer.width
+
+
+def test_a_turned_images_label_says_its_class_and_its_turn():
+    images, labels = np.random.default_rng(0).random((60, 4, 4, 3), np.float32), np.arange(60) % 7
+    batch = turned(Batch(images, labels, 0, jax.random.key(0)), 4)
+    classes, turns = np.divmod(batch.labels, 4)
+    assert (classes.tolist(), set(turns.tolist())) == (labels.tolist(), {0, 1, 2, 3})
+    np.testing.assert_array_equal(batch.images, [np.rot90(*pair) for pair in zip(images, turns, strict=True)])

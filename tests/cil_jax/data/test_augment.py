@@ -35,6 +35,22 @@ def test_pad_crop_gives_every_window_of_the_zero_padded_image():
     assert set(errors.argmin(1)) == set(range(25))
 
 
+@given(st.floats(0, 12), st.floats(0, 12), st.floats(0, 12))
+def test_erasing_greys_the_pixels_whose_centres_are_in_the_square(row, column, side):
+    row, column, side = np.float32([row, column, side])
+    expected = IMAGE.copy()
+    for down, across in np.ndindex(12, 12):
+        if max(abs(np.float32(down + 0.5) - row), abs(np.float32(across + 0.5) - column)) < side / 2:
+            expected[down, across] = 0.5
+    np.testing.assert_array_equal(augment.erase(IMAGE[None], np.array([[row, column]]), side)[0], expected)
+
+
+def test_erasing_reaches_every_pixel_in_training_and_none_in_testing():
+    grey = (many(transform := Transform(12, erase=0.5)) == 0.5).all(-1)
+    assert (grey.sum((1, 2)).min(), grey.sum((1, 2)).max(), grey.any(0).all()) == (9, 36, True)
+    np.testing.assert_allclose(many(transform.plain, count=1)[0], IMAGE, atol=1e-6)
+
+
 def test_flip_mirrors_about_half():
     images = many(Transform(12, flip=True))
     mirrored = np.isclose(images, IMAGE[:, ::-1]).all((1, 2, 3))

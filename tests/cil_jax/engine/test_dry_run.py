@@ -42,8 +42,7 @@ def test_every_shipped_config_lowers_for_tpu(name, devices, encoder):
     # No weights are downloaded: a frozen encoder is a tiny one, and a ResNet starts from scratch.
     config.model.pretrained = str(encoder) if config.model.frozen else None
     jobs = jobs_on_blanks(config, mesh.Target("tpu", devices))
-    assert {job["stage"] for job in jobs} == {0, 1}
-    assert all(job["batch"] == job["batch_per_device"] * devices for job in jobs if job["batch"])
+    tiny.assert_devices_share_the_work(jobs, devices)
 
 
 def test_a_steps_flops_are_those_worked_out_by_hand(capsys):

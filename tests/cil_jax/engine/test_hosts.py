@@ -16,8 +16,7 @@ from tests import tiny
 # Epochs of a few steps, in which rounding has no time to grow. Five test images a class fill no whole batch.
 SHORT = {"train__batch_size": 300, "train__epochs": 1, "stages": 2, "data__test_per_class": 5}
 SHORT |= {"model__precision": "float32"}
-# Seed 0 parts ways by 1e-4 on four devices, as happens when rounding decides a ReLU. This one agrees to 1e-7.
-FEW_SHOT = {"pirl__views": 0, "train__learning_rate": 0.02, "seed": 1}
+FEW_SHOT = {"pirl__views": 0, "train__learning_rate": 0.02}
 LONG = {"train__epochs": 6, "stages": 1, "method": "prototypes", "train__batch_size": 32}
 
 
