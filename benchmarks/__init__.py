@@ -1,1 +1,1 @@
-"""Timings, and the PyTorch peers that they are compared with. `docs/performance.md` has the method."""
+"""Timings, and the PyTorch peers that they are compared with. `docs/results.md` has the method."""

@@ -9,6 +9,7 @@ import os
 import platform
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -51,8 +52,10 @@ def main() -> None:
         earlier = json.loads(output.read_text()) if arguments.only is not None and output.exists() else {}
         if all(earlier.get(key) == results[key] for key in ("device", "workload", "environment")):
             results = earlier
+        whole = _whole(arguments.whole)
+        results["uahr_epochs"] = _epochs(arguments.whole / "uahr") if "uahr_total" in whole else []
         for part in (*(PARTS if arguments.only is None else arguments.only), None):
-            results["rows"] = rows.rows(results["measured"], _whole(arguments.whole))
+            results["rows"] = rows.rows(results["measured"], whole, results["uahr_epochs"])
             output.write_text(json.dumps(results, indent=1) + "\n")
             if part:
                 print(f"Timing {part}", file=sys.stderr)
@@ -94,6 +97,12 @@ def _whole(folder: Path | None) -> dict[str, float]:
             if len(run["stages"]) == stages and not run["reused"]:
                 seconds[f"{setting}_total"] = run["seconds"]
     return seconds
+
+
+def _epochs(workdir: Path) -> list[int]:
+    """How many each phase of a run trained for."""
+    entries = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return list(Counter(entry["stage"] for entry in entries if entry["job"] == "train").values())
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ if [ $# -lt 2 ]; then
 fi
 data=$(realpath "$1") splits=$(realpath "$2") results=$(realpath -m "${RESULTS:-$(dirname "$0")/out}")
 shift 2
-[ $# -gt 0 ] || set -- tests cecplus uahr bench-cecplus bench-uahr cecplus-fast cecplus-fast-draws cecplus-best uahr-best
+[ $# -gt 0 ] || set -- tests cecplus uahr bench-cecplus bench-uahr cecplus-best icarl_cnn cecplus-draws cecplus-fast bench-rest
 cd "$(dirname "$0")/.."
 
 limited() { timeout $((SECONDS < 1200 ? 470 : SECONDS < 1670 ? 1670 - SECONDS : 1)) "${PYTHON:-python3}" -m "$@"; }
@@ -37,13 +37,14 @@ for part; do
     tests) JAX_DEFAULT_MATMUL_PRECISION=highest limited pytest -q -m device ;;
     cecplus) cil cecplus run cecplus/cifar100 --config.data.splits="$splits/fscil" "${tiny_pirl[@]}" ;;
     uahr) cil uahr run uahr/cifar100 --config.data.splits="$splits/iirc" ;;
-    uahr-best) cil uahr-best run uahr/cifar100_best --config.data.splits="$splits/iirc" ;;
-    cecplus-best) cil cecplus-best sweep cecplus/draws --base cecplus/cifar100_best "${tiny_pirl[@]}" ;;
+    cecplus-best) cil cecplus-best sweep cecplus/draws --base cecplus/cifar100_best --config.method=prototypes ;;
     cecplus-fast) # Timed with an empty compilation cache.
-      JAX_COMPILATION_CACHE_DIR=$(mktemp -d) cil cecplus-fast run cecplus/cifar100_fast --config.data.draw=0 "${tiny_pirl[@]}" ;;
-    cecplus-fast-draws) cil cecplus-fast-draws sweep cecplus/draws --base cecplus/cifar100_fast "${tiny_pirl[@]}" ;;
-    bench-cecplus) bench pretrain_224 features pirl sweep pretrain_32 ;;
-    bench-uahr) bench uahr_step uahr_first_step uahr_features overheads ;;
+      JAX_COMPILATION_CACHE_DIR=$(mktemp -d) cil cecplus-fast run cecplus/cifar100_fast --config.data.splits="$splits/fscil" ;;
+    icarl_cnn) cil icarl_cnn run uahr/cifar100:icarl_cnn --config.data.splits="$splits/iirc" ;;
+    cecplus-draws) cil cecplus-draws sweep cecplus/draws --base cecplus/cifar100 "${tiny_pirl[@]}" ;;
+    bench-cecplus) bench pretrain_224 features pirl ;;
+    bench-uahr) bench uahr_step uahr_first_step uahr_features ;;
+    bench-rest) bench sweep pretrain_32 overheads ;;
     *) echo "unknown part $part" >&2 && exit 2 ;;
   esac && echo "$part: done in $((SECONDS - started)) s" || { echo "$part: FAILED after $((SECONDS - started)) s" && failed=1; }
 done

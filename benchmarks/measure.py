@@ -36,16 +36,20 @@ def measure(task: str, workload: Workload) -> dict[str, dict[str, dict[str, floa
     with ExitStack() as stack:
         names = (*CONTENDERS, *ONNX_PEERS) if task == "frozen" else CONTENDERS
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        units = {name: worker.submit(_prepare, name, task, workload).result() for name, worker in workers.items()}
+        starts = {}
+        for name, worker in workers.items():
+            starts[name] = worker.submit(_start, name, task, workload)
+            if not workload.start_together:
+                starts[name].result()
+        started = {(call, name): found for name, start in starts.items() for call, found in start.result().items()}
         times = defaultdict(list)
-        for _ in range(1 + workload.turns):
-            for name, worker in workers.items():
-                for call in units[name]:
-                    times[call, name].append(worker.submit(_time, call).result())
-        for (call, name), (first, *turns) in times.items():
-            seconds = statistics.median(turns)
+        for _ in range(workload.turns):
+            for call, name in started:
+                times[call, name].append(workers[name].submit(_time, call).result())
+        for (call, name), (units, first) in started.items():
+            seconds = statistics.median(times[call, name])
             results[call][name] = {
-                "seconds": seconds / units[name][call],
+                "seconds": seconds / units,
                 "compile_s": max(first - seconds, 0),
                 "peak_gb": workers[name].submit(_peak, name).result() / 1e9,
             }
@@ -62,9 +66,10 @@ def _side(name: str) -> Any:
     return import_module("benchmarks.ours" if name == "ours" else "benchmarks.peers.tasks")
 
 
-def _prepare(name: str, task: str, workload: Workload) -> dict[str, int]:
+def _start(name: str, task: str, workload: Workload) -> dict[str, tuple[int, float]]:
+    """For each timed call, its units and the seconds of its first call, which compiles."""
     _prepared.update(_side(name).prepare(*([] if name == "ours" else [name]), task, workload))
-    return {call: timed.units for call, timed in _prepared.items()}
+    return {call: (timed.units, _time(call)) for call, timed in _prepared.items()}
 
 
 def _time(call: str) -> float:

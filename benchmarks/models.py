@@ -1,4 +1,4 @@
-"""The model that `docs/models.md` follows: every command, and whether ONNX Runtime gives the labels of `predict`.
+"""The model that `docs/images.md` follows: every command, and whether ONNX Runtime gives the labels of `predict`.
 
 python -m benchmarks.models GroceryStoreDataset/dataset
 """

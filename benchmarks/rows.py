@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from benchmarks.workload import VARIANTS
 Measured = dict[str, dict[str, dict[str, float]]]
 
 # For the sizes of IIRC-CIFAR's phases, in class order 0.
-_PHASES = Path(__file__).parents[1] / "docs" / "results" / "uahr-cifar100_small-uahr.json"
+_PHASES = Path(__file__).parents[1] / "docs" / "results" / "uahr-cifar100_fast-0.json"
 _SINGLE = {
     "pretrain_32": ("pretrain_32", 1),
     "pretrain_224": ("pretrain_224", 1),
@@ -37,8 +38,12 @@ _FROZEN = {
 }
 
 
-def counts(contender: str) -> dict[str, Counter[str]]:
-    """How many units of each timed call make up each long row. `cached` is the tuned peer with our feature caching."""
+def counts(contender: str, epochs_run: Sequence[int] = ()) -> dict[str, Counter[str]]:
+    """How many units of each timed call make up each long row. `cached` is the tuned peer with our feature caching.
+
+    Args:
+        epochs_run: By each phase of a real run of UAHR, which may end one early. Without them, none ends early.
+    """
     few_shot, iirc = (cil_jax.load_config(f"{setting}/cifar100") for setting in ("cecplus", "uahr"))
     base, episodes, tests = 30_000, few_shot.pirl.episodes, sum(range(6000, 10_001, 500))
     pirl = Counter(episode=episodes)
@@ -56,7 +61,8 @@ def counts(contender: str) -> dict[str, Counter[str]]:
 
     phases, training, old = json.loads(_PHASES.read_text())["stages"], Counter(), 0
     for phase in phases:
-        epochs, size = iirc.train.epochs * (1 if old else 2), phase["train_size"]
+        epochs = epochs_run[phase["stage"]] if epochs_run else iirc.train.epochs * (1 if old else 2)
+        size = phase["train_size"]
         steps = epochs * math.ceil((size + iirc.memory.per_class * old) / iirc.train.batch_size)
         # In-task validation is an eighth of the training set.
         training += {"uahr_step" if old else "uahr_first_step": steps, "uahr_features": epochs * size // 8 + size}
@@ -72,7 +78,7 @@ def counts(contender: str) -> dict[str, Counter[str]]:
     }
 
 
-def rows(measured: Measured, whole: dict[str, float]) -> list[dict[str, Any]]:
+def rows(measured: Measured, whole: dict[str, float], epochs_run: Sequence[int] = ()) -> list[dict[str, Any]]:
     """Every row whose calls were timed. `whole` has our seconds for the rows that were run from end to end."""
     made = []
     for name, (call, units) in _SINGLE.items():
@@ -84,7 +90,8 @@ def rows(measured: Measured, whole: dict[str, float]) -> list[dict[str, Any]]:
         made += [row] * bool(found)
     for name in counts("ours"):
         columns = [*CONTENDERS, *(["cached"] if name in ("pirl", "pirl_sweep", "cecplus_total") else [])]
-        seconds = {who: _total(measured, counts(who)[name], "tuned" if who == "cached" else who) for who in columns}
+        calls = {who: counts(who, epochs_run)[name] for who in columns}
+        seconds = {who: _total(measured, calls[who], "tuned" if who == "cached" else who) for who in columns}
         if None not in seconds.values():
             seconds["ours"] = whole.get(name, seconds["ours"])
             scaled = [who for who in columns if who != "ours" or name not in whole]

@@ -40,6 +40,7 @@ class Workload:
         episodes: On cached features. `encoded_episodes` encode their images.
         turns: Timed calls of each contender, after the one that compiles.
         precision: With `float32`, no contender uses bfloat16.
+        start_together: The contenders compile at the same time, which needs cores to spare.
     """
 
     steps: int
@@ -51,6 +52,7 @@ class Workload:
     turns: int
     toy: bool = False
     precision: str = "auto"
+    start_together: bool = False
 
     def config(self, task: str) -> ConfigDict:
         """The config of a task."""
@@ -72,7 +74,14 @@ class Workload:
 WORKLOADS = {
     "cpu": Workload(steps=2, small_steps=6, batches=1, small_batches=8, episodes=200, encoded_episodes=1, turns=3),
     "gpu": Workload(
-        steps=100, small_steps=200, batches=40, small_batches=40, episodes=1000, encoded_episodes=20, turns=3
+        steps=60,
+        small_steps=100,
+        batches=20,
+        small_batches=40,
+        episodes=1000,
+        encoded_episodes=8,
+        turns=3,
+        start_together=True,
     ),
     "toy": Workload(
         steps=2, small_steps=2, batches=2, small_batches=2, episodes=2, encoded_episodes=1, turns=1, toy=True

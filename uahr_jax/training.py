@@ -36,7 +36,9 @@ class TrainOptions(OptimiserOptions):
 class TemperatureOptions:
     """For `icarl_cnn` and `uahr`. The benchmark's own baselines use 1."""
 
-    temperature: float = option(2.5, "Divides the logits in distillation", low=0.01)
+    temperature: float = option(
+        2.5, "Divides the teacher's logits and, unless `uahr.loss=paper`, all the network's in the loss", low=0.01
+    )
 
 
 def regime(setup: Setup, **fixed: float) -> Regime:
