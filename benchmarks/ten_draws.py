@@ -1,6 +1,6 @@
-"""CEC+'s Table II and Fig. 3b as one sweep, over ten draws of shots.
+"""CEC+'s Table II on the grocery photos, over ten draws of shots.
 
-cil sweep benchmarks/ten_draws.py
+cil sweep benchmarks/ten_draws.py --config.data.dir=DIR
 """
 
 from dataclasses import replace
@@ -10,7 +10,5 @@ from cil_jax.core.sweep import load_sweep
 
 
 def get_sweep() -> Sweep:
-    table, figure = load_sweep("cecplus/ablation"), load_sweep("cecplus/top_k")
-    points = {f"K = {value}": {"pirl.top_k": value} for value in figure.grid["pirl.top_k"]}
-    variants = {**table.variants, **points}
-    return replace(table, base="cecplus/cifar100_small", variants=variants, repeats={"data.draw": range(10)})
+    table = load_sweep("cecplus/ablation")
+    return replace(table, base="cecplus/grocery", repeats={"data.draw": range(10)}, published={})
