@@ -71,7 +71,9 @@ class Graph:
         if size in self._symbols:
             return self._symbols[size]
         for symbol, name in self._symbols.items():
-            factor, rest = divmod(size, symbol)
-            if not any(map(jax.export.is_symbolic_dim, (factor, rest))):
-                return self.add("Add", self.add("Mul", name, integers([factor])), integers([rest]))
+            # JAX cannot divide `batch + 8` by `batch`, since it does not know which term is larger.
+            for factor in (1, size // symbol):
+                rest = size - factor * symbol
+                if not any(map(jax.export.is_symbolic_dim, (factor, rest))):
+                    return self.add("Add", self.add("Mul", name, integers([factor])), integers([rest]))
         raise NotImplementedError(f"size {size}")

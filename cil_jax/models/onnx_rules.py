@@ -11,7 +11,7 @@ from cil_jax.core.types import Json, PyTree
 from cil_jax.models.onnx_graph import Graph, Value, integers
 
 _SAME = {name: name.title() for name in "abs add and div erf exp floor log max min mul neg not or pow".split()}  # noqa: SIM905
-_SAME |= {"sqrt": "Sqrt", "sub": "Sub", "tanh": "Tanh", "logistic": "Sigmoid", "eq": "Equal"}
+_SAME |= {"sign": "Sign", "sqrt": "Sqrt", "sub": "Sub", "tanh": "Tanh", "logistic": "Sigmoid", "eq": "Equal"}
 _SAME |= {"gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"}
 _SAME |= {"stop_gradient": "Identity", "copy": "Identity", "copy_p": "Identity", "device_put": "Identity"}
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
@@ -87,7 +87,8 @@ def _slice(graph: Graph, call: _Call) -> Value:
 def _pieces(graph: Graph, call: _Call, drop_axis: bool) -> list[Value]:
     axis, pieces, start = call.params["axis"], [], 0
     for size in [1] * call.shapes[0][axis] if drop_axis else call.params["sizes"]:
-        pieces.append(graph.add("Slice", call.inputs[0], integers([start]), integers([start + size]), integers([axis])))
+        bounds = graph.sizes([start]), graph.sizes([start + size])
+        pieces.append(graph.add("Slice", call.inputs[0], *bounds, integers([axis])))
         start += size
     return [graph.reshape(piece, call.shape) if drop_axis else piece for piece in pieces]
 

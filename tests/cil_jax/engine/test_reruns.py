@@ -13,6 +13,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 def test_a_workdir_goes_on_from_its_own_config_after_a_default_has_changed(encoder, tmp_path, capsys):
     values, run = small_runs.overrides(encoder, small_runs.benchmark(tmp_path / "data")), tmp_path / "run"
+    values |= {"method": "prototypes"}
     earlier = values | {"classifier.bonus": 0.9}
     whole = cil_jax.run("cecplus/folders", tmp_path / "whole", earlier)
     cil_jax.run("cecplus/folders", run, earlier | {"stages": 1})

@@ -17,8 +17,8 @@ def values(encoder, tmp_path):
 def test_an_ablation_of_a_method_that_reads_none_of_it_is_refused(values, tmp_path, capsys):
     argv = ["sweep", "cecplus/ablation", "--base", "cecplus/folders", "--workdir", str(tmp_path / "sweep")]
     line = tiny.refusal(capsys, [*argv, *small_runs.flags(values)])
-    assert "'Prototypes' and 'HCM-G' would be one computation" in line
-    assert "prototypes does not read" in line and "pirl.module" in line
+    assert "'HCM-G' and 'HCM-L' would be one computation" in line
+    assert "discriminant does not read" in line and "pirl.local_weight" in line
     assert not (tmp_path / "sweep").exists()
 
 

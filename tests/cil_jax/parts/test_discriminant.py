@@ -59,13 +59,19 @@ def test_jax_gives_numpys_answers():
         np.testing.assert_allclose(np.float32(ours), np.float32(theirs), atol=1e-4)
 
 
-def test_scores_are_calibrated_and_few_known_images_are_unknown():
+def test_scores_are_calibrated():
     (features, labels), (tests, true) = drawn([20] * 20, 1, 2.0), drawn([100] * 20, 2, 2.0)
-    chosen, scores, novelty = fit_discriminant(features, labels).answer(tests)
+    chosen, scores, _ = fit_discriminant(features, labels).answer(tests)
     accuracy = (chosen.argmax(1) == true).mean()
     assert 0.4 < accuracy < 0.9
     assert scores.max(1).mean() == pytest.approx(accuracy, abs=0.06)
-    assert (novelty > 0.5).mean() < 0.03
+
+
+def test_known_images_are_unknown_as_often_as_the_two_limits_allow():
+    """One in a hundred for being strange, and three for being far."""
+    tests, _ = drawn([100] * 20, 0, 2.0)
+    novelties = [fit_discriminant(*drawn([20] * 20, seed, 2.0)).answer(tests)[2] for seed in range(1, 11)]
+    assert (np.stack(novelties) > 0.5).mean() == pytest.approx(0.04, abs=0.01)
 
 
 def test_a_large_class_does_not_swallow_the_small_ones():
