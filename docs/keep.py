@@ -1,6 +1,6 @@
-"""Keep a sweep's scores in `docs/results/`, for the tables.
+"""Keep a run's results or a sweep's scores in `docs/results/`, for the tables.
 
-python -m docs.keep SWEEP_WORKDIR NAME
+python -m docs.keep WORKDIR NAME
 """
 
 import json
@@ -23,9 +23,24 @@ def scores(run: Run) -> str:
     return json.dumps({key: data[key] for key in ("draw", "order") if key in data} | figures)
 
 
-if __name__ == "__main__":
-    rows = [row for row in collect([Path(sys.argv[1])]) if row.runs]
+def sweep_scores(workdir: Path) -> str:
+    """Each row's runs, as JSON with a line for each."""
+    rows = [row for row in collect([workdir]) if row.runs]
     environment = json.loads((rows[0].first.folder / "results.json").read_text())["environment"]
     lines = (f" {json.dumps(row.name)}: [\n  " + ",\n  ".join(map(scores, row.runs.values())) + "]" for row in rows)
-    text = f'{{"environment": {json.dumps(environment)}, "rows": {{\n' + ",\n".join(lines) + "}}\n"
-    (Path(__file__).parent / "results" / f"sweep-{sys.argv[2]}.json").write_text(text)
+    return f'{{"environment": {json.dumps(environment)}, "rows": {{\n' + ",\n".join(lines) + "}}\n"
+
+
+def run_results(workdir: Path) -> str:
+    """Its `results.json`, less the hashes of the code's files. The commit says the same."""
+    results = json.loads((workdir / "results.json").read_text())
+    del results["code"]
+    return json.dumps(results) + "\n"
+
+
+if __name__ == "__main__":
+    workdir, name, kept = Path(sys.argv[1]), sys.argv[2], Path(__file__).parent / "results"
+    if (workdir / "sweep.json").exists():
+        (kept / f"sweep-{name}.json").write_text(sweep_scores(workdir))
+    else:
+        (kept / f"{name}.json").write_text(run_results(workdir))
