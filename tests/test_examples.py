@@ -37,6 +37,7 @@ def example(encoder, tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_taught_model_and_its_export_agree_on_any_batch_and_size(example, tmp_path, monkeypatch):
     first, second = photos.folder(tmp_path / "a", car=2, snow=1), photos.folder(tmp_path / "b", **{"bücher 本": 2})
     lines = example("teach.py", first, second, photos.folder(tmp_path / "c", 50, car=1))

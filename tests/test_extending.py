@@ -35,6 +35,7 @@ def unregistered(monkeypatch):
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: re.findall(r"(?:def|class) (\w+)", block)[0])
+@pytest.mark.slow
 def test_a_block_of_the_guide_is_short_and_trains(block, tmp_path, capsys):
     assert len(block.splitlines()) < 30
     (file := tmp_path / "mine.py").write_text(block)
@@ -63,6 +64,7 @@ def test_a_block_of_the_guide_is_short_and_trains(block, tmp_path, capsys):
     ("name", "demo", "value"),
     [("new_loss.py", "uahr/demo", "anchor.weight=0.05"), ("new_method.py", "cecplus/demo", "ridge=1.0")],
 )
+@pytest.mark.slow
 def test_an_example_runs_and_sweeps_from_one_file(name, demo, value, tmp_path):
     flags = [*tiny.arguments(demo, tmp_path / "run", stages=2, **({"data__draw": 0} if "cec" in demo else {}))[4:]]
     flags.append("--config.reuse=false")
@@ -79,16 +81,19 @@ def on_two_devices(example):
     return subprocess.check_output([sys.executable, ROOT / "examples" / example], env=environment, text=True)
 
 
+@pytest.mark.slow
 def test_krrm_learns_in_a_loop_of_the_users_own():
     first, last = map(float, re.findall(r"\d+\.\d+", on_two_devices("own_loop_cecplus.py")))
     assert last < 0.8 * first
 
 
+@pytest.mark.slow
 def test_uahr_learns_in_a_loop_of_the_users_own():
     parents, score = on_two_devices("own_loop_uahr.py").splitlines()
     assert parents == "Parents: [0 0 1 1]" and float(score.split()[1]) > 90
 
 
+@pytest.mark.slow
 def test_the_papers_functions_map_and_differentiate():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(4, 6, 5, 8)).astype(np.float32)
@@ -132,6 +137,7 @@ class Everything(nn.Module):
 
 
 @pytest.mark.parametrize("name", [name.replace("*", "demo") for name in cil_jax.catalogue()["methods"]])
+@pytest.mark.slow
 def test_any_backbone_works_with_every_method_that_needs_no_maps(name):
     cil_jax.register_backbone("everything")(Everything)
     config = tiny.config(name, model__backbone="everything", model__mirror=True)
@@ -164,6 +170,7 @@ def test_a_backbones_dropout_is_drawn_anew_and_its_own_variables_are_kept():
     assert tiny.loss_of(job, batch)[0] != tiny.loss_of(job, batch._replace(key=KEY))[0]
 
 
+@pytest.mark.slow
 def test_a_grid_over_an_optax_factorys_numbers_is_one_program(tmp_path, caplog):
     base = tiny.config("cecplus/demo", stages=1, train__epochs=1, pirl__views=0, pirl__ways=7)
     cil_jax.run(base, tmp_path / "warm")

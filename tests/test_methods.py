@@ -58,6 +58,7 @@ def stop_every_training_once(monkeypatch):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_every_method_runs_resumes_and_predicts(name, tmp_path, monkeypatch):
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     last = cil_jax.run(config := tiny.config(name, **changes(name)), whole)["stages"][-1]
@@ -86,6 +87,7 @@ def test_every_method_runs_resumes_and_predicts(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_every_method_lowers_for_a_tpu_pod(name):
     config = cil_jax.load_config(name, {"train.batch_size": 64} | ({"metafscil.sessions": 2} if "meta" in name else {}))
     labels, target = np.arange(480) % 30, mesh.Target("tpu", 32)
@@ -105,6 +107,7 @@ def test_every_method_lowers_for_a_tpu_pod(name):
         *(f"uahr/folders:{method}" for method in ("er", "agem", "lucir", "hcv")),
     ],
 )
+@pytest.mark.slow
 def test_a_baseline_learns_new_classes_and_more_of_old_ones_from_folders(name, encoder, tmp_path):
     model = tmp_path / "model"
     cil_jax.learn(model, photos.folder(tmp_path / "a", poodle=6, tabby=6), name, photos.overrides(encoder))

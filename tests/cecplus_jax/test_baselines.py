@@ -32,6 +32,7 @@ def distance(one, other):
     return sum(np.abs(a - b).sum() for a, b in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True))
 
 
+@pytest.mark.slow
 def test_all_but_sppr_and_fact_ask_for_the_same_pretraining():
     jobs = [rehearsed(name, 1, cec__queries=2)[1][0].jobs["pretrain"] for name in ("prototypes", "ncm", "cec", "fact")]
     plain, *others = (programs.fingerprint(job, KEY) for job in jobs)
@@ -79,6 +80,7 @@ def test_ncm_starts_with_its_teachers_features_and_leaves_old_columns_alone():
     assert job.hyper.optimiser.factors == pytest.approx({"encoder": 1 / (5 * 12**0.5)})
 
 
+@pytest.mark.slow
 def test_ncm_keeps_to_its_teachers_features_however_heavy_their_loss():
     method, (first, second) = rehearsed(
         "ncm",
@@ -108,6 +110,7 @@ def test_cec_turns_all_images_of_a_class_by_one_angle_that_is_not_zero(seed):
         assert any((np.rot90(before, turns, (1, 2)) == after).all() for turns in (1, 2, 3))
 
 
+@pytest.mark.slow
 def test_cec_classifies_queries_among_upright_and_rotated_classes_and_tunes_the_encoder_faster():
     method, (first,) = rehearsed("cec", 1, cec__ways=4, cec__queries=2)
     job = first.jobs["episodes"]

@@ -80,6 +80,7 @@ def test_an_episode_has_distinct_classes_and_images_even_in_uneven_classes(seed)
     assert set(choice.turns) <= {1, 2, 3}
 
 
+@pytest.mark.slow
 def test_prototypes_score_by_the_cosine_to_each_class_mean():
     sessions, method, state = build("prototypes")
     scoring, rows = Scoring(method, sessions.images), np.arange(0, 400, 7)
@@ -100,6 +101,7 @@ def test_prototypes_score_by_the_cosine_to_each_class_mean():
 @pytest.mark.parametrize(
     ("knowledge", "form"), [("prototypes", "layernorm"), ("trainable", "paper"), ("features", "layernorm")]
 )
+@pytest.mark.slow
 def test_each_form_of_knowledge_trains_and_later_sessions_train_nothing(knowledge, form):
     sessions, method, start = build("cecplus", krrm__knowledge=knowledge, krrm__form=form)
     state = drive(method.learn(start, sessions.stage(0), KEY))

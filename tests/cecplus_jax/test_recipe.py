@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 import cil_jax
 from cecplus_jax.sessions import Sessions
@@ -32,6 +33,7 @@ def test_mirrored_features_are_the_mean_over_an_image_and_its_mirror():
     np.testing.assert_allclose(jax.jit(mirrored.features)(variables, images), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_recipes_pieces_run_together_and_a_bonus_favours_new_classes(tmp_path):
     config = tiny.config("cecplus/demo", train__muon_rate=0.08, classifier__whiten=True, classifier__calibration=0.2)
     config.classifier.all_groups = True

@@ -120,6 +120,7 @@ def test_a_sequence_adds_new_classes_and_asks_about_all_so_far():
             seen = asked
 
 
+@pytest.mark.slow
 def test_metafscil_meta_trains_its_gates_after_the_shared_pretraining_and_holds_them_in_sessions():
     def trained(job):
         return job.carry if job.name == "pretrain" else loop.complete(replace(job, steps=1), KEY)

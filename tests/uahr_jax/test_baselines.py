@@ -96,6 +96,7 @@ def test_agem_takes_the_nearest_gradient_that_does_not_oppose_the_memorys(seed):
     np.testing.assert_allclose(result, gradient + multiple * reference, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_agem_projects_the_new_columns_gradient_against_the_exemplars_on_old_columns():
     job = rehearsed("agem", 2)[1][1].jobs["train"]
     batch, loss, (params, stats) = tiny.first_batch(job), job.hyper.loss, (job.carry.params, job.carry.stats)

@@ -111,6 +111,7 @@ def test_common_uncertainty_names_a_parent_only_where_the_teacher_is_sure():
     assert entropy_parents(logits, members, np.arange(4) < 3, 0.5).tolist() == [1, -1, -1]
 
 
+@pytest.mark.slow
 def test_any_method_can_predict_by_the_tree_and_then_reports_both_scores(tmp_path):
     config = tiny.config("uahr/demo:icarl_cnn", stages=2, train__schedule="one_cycle", memory__per_class=8)
     plain, both = (cil_jax.run(config, tmp_path / str(on), {"tree.predict": on})["stages"] for on in (False, True))
@@ -118,6 +119,7 @@ def test_any_method_can_predict_by_the_tree_and_then_reports_both_scores(tmp_pat
     assert both[1]["pw_js"] > plain[1]["pw_js"]
 
 
+@pytest.mark.slow
 def test_tree_trains_an_encoder_finds_parents_and_goes_on_from_a_checkpoint(tmp_path):
     config = tiny.config("uahr/demo:tree", stages=3, memory__per_class=8, data__train_per_class=60, augment__size=16)
     whole = cil_jax.run(config, tmp_path / "whole")

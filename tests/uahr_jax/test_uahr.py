@@ -42,6 +42,7 @@ def finished(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled_after_the_first_incremental_phase(finished):
     _, _, second, *later = finished.compiled
     assert len({int(stage.train.count) for _, stage in finished.handed}) > 5
@@ -112,6 +113,7 @@ def test_a_phase_ends_at_its_last_decay(finished, tmp_path):
     assert rates == [rate for rate in whole if rate == whole[0]] != whole
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_a_phase_resumes_with_its_memory_teacher_and_schedule(finished, tmp_path, capsys):
     workdir = tmp_path / "run"
     two_epochs = [e["step"] for e in tiny.logged(finished.workdir) if (e["stage"], e["job"]) == (2, "train")][1]
@@ -122,6 +124,7 @@ def test_a_run_killed_in_a_phase_resumes_with_its_memory_teacher_and_schedule(fi
     tiny.assert_same_run(workdir, finished.workdir, 8)
 
 
+@pytest.mark.slow
 def test_uahr_with_both_parts_off_is_icarl_cnn(tmp_path):
     def head(name, **changes):
         workdir = tmp_path / str(len(list(tmp_path.iterdir())))
@@ -140,6 +143,7 @@ def test_uahr_with_both_parts_off_is_icarl_cnn(tmp_path):
     assert not np.allclose(gre, baseline, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_papers_forms_find_parents_better_than_chance(tmp_path):
     forms = {f"uahr__{part}": "paper" for part in ("loss", "parents", "margins")}
     config = tiny.config(DEMO, stages=2, train__schedule="one_cycle", train__epochs=8, memory__per_class=0, **forms)

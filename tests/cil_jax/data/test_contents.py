@@ -41,6 +41,7 @@ def test_copies_with_the_same_names_and_sizes_are_told_apart_by_their_pixels(nam
     assert first.train.images.digest == same.train.images.digest != other.train.images.digest
 
 
+@pytest.mark.slow
 def test_a_run_borrows_no_pretraining_from_other_pixels(tmp_path):
     values = {"model.pretrained": None, "model.backbone": "resnet8", "model.stem": "cifar", "augment.size": 8}
     values |= {"train.epochs": 1, "train.batch_size": 4, "model.encode_batch_size": 4, "stages": 1}

@@ -155,6 +155,7 @@ def test_imagenet_from_tfds_is_imagenet_from_folders(root, prepared):
     assert marks(from_tfds.test.images) == [(label, 11) for label in range(6)]
 
 
+@pytest.mark.slow
 def test_cub_tunes_pretrained_weights_on_streamed_files(root, encoder, tmp_path):
     changes = {"model.pretrained": encoder, "pirl.episodes": 4, "pirl.views": 1, "train.learning_rate": 1e-3}
     results = cil_jax.run(config(root, "cecplus/cub200", **changes), tmp_path)
@@ -165,6 +166,7 @@ def test_cub_tunes_pretrained_weights_on_streamed_files(root, encoder, tmp_path)
     assert 0 < np.abs(end - start).max() < 0.2 * np.abs(start).max()
 
 
+@pytest.mark.slow
 def test_imagenet_runs_with_its_replay_and_validation_and_then_learns_a_folder(root, tmp_path):
     results = cil_jax.run(config(root, "uahr/imagenet_subset", "imagenet", **SCRATCH), tmp_path / "run")
     assert [(stage["classes"], stage["train_size"]) for stage in results["stages"]] == [(2, 5), (5, 9), (8, 10)]
@@ -242,6 +244,7 @@ def test_the_standard_imagenet_files_give_the_papers_phases(reference_data, tmp_
         assert (spec.classes, spec.stages, spec.base_classes, spec.most_new_classes) == expected
 
 
+@pytest.mark.slow
 def test_own_folders_make_a_benchmark_of_either_setting(encoder, tmp_path):
     kinds = ["beagle", "car", "collie", "poodle", "siamese", "tabby"]
     photos.folder(tmp_path / "train", **dict.fromkeys(kinds, 10))

@@ -83,6 +83,7 @@ def shades(split):
     return [Image.open(io.BytesIO(split.images.fetch(key))).getpixel((0, 0))[0] for key in split.images.keys]
 
 
+@pytest.mark.slow
 def test_an_epoch_streams_every_record_under_a_low_limit_of_open_files(prepared):
     printed = subprocess.run([sys.executable, "-c", TRAINING, prepared], check=True, stdout=subprocess.PIPE).stdout
     np.testing.assert_allclose(json.loads(printed), np.arange(RECORDS).reshape(-1, 3).sum(0), rtol=1e-5)

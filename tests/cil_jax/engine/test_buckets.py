@@ -35,6 +35,7 @@ def bucket():
         yield server
 
 
+@pytest.mark.slow
 def test_a_run_resumes_past_a_torn_upload_a_damaged_checkpoint_and_a_dead_holder(
     bucket, undisturbed, monkeypatch, capsys
 ):

@@ -91,6 +91,7 @@ print(failures)
 """
 
 
+@pytest.mark.slow
 def test_really_running_out_of_files_condemns_no_checkpoint(series):
     before = tiny.contents(series.folder)
     assert int(subprocess.check_output([sys.executable, "-c", WITH_FEW_FILES, series.folder])) > 0

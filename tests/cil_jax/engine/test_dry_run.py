@@ -37,6 +37,7 @@ def test_a_dry_run_refuses_hardware_that_cannot_work(flags, cause, capsys):
 
 @pytest.mark.parametrize("devices", [8, 32])
 @pytest.mark.parametrize("name", cil_jax.catalogue()["configs"])
+@pytest.mark.slow
 def test_every_shipped_config_lowers_for_tpu(name, devices, encoder):
     config = cil_jax.load_config(name)
     # No weights are downloaded: a frozen encoder is a tiny one, and a ResNet starts from scratch.
@@ -130,6 +131,7 @@ def places(job):
     return [(*place["runs"], place["turn"], place["devices"]) for place in job["placement"]]
 
 
+@pytest.mark.slow
 def test_a_dry_sweep_gives_each_class_order_a_device_and_splits_batches_only_among_spare_ones():
     orders = Sweep(tiny.config("uahr/demo:finetune", stages=1), repeats={"data.order": range(3)})
     (few,), (many,) = (cil_jax.dry_sweep(orders, platform="tpu", devices=count)["jobs"] for count in (2, 8))

@@ -19,6 +19,7 @@ def undisturbed(tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_runs_killed_at_random_end_as_an_undisturbed_one(undisturbed):
     assert len(list(faults.disturb(tiny.arguments(DEMO, undisturbed), undisturbed, kills=3, seed=0))) == 3
 

@@ -29,6 +29,7 @@ def results(workdir):
 
 
 @pytest.mark.parametrize("name", ["cecplus/demo", "uahr/demo"])
+@pytest.mark.slow
 def test_one_device_four_devices_and_two_processes_run_the_same_experiment(name, tmp_path):
     one, four, two = (tmp_path / setup / "run" for setup in ("one", "four", "two"))
     short = SHORT | (FEW_SHOT if name == "cecplus/demo" else {"train__learning_rate": 0.5})
@@ -43,6 +44,7 @@ def test_one_device_four_devices_and_two_processes_run_the_same_experiment(name,
         assert losses(other) == pytest.approx(losses(one), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_in_the_default_precision_four_devices_stay_within_its_rounding(tmp_path):
     short = SHORT | {"model__precision": "auto", "method": "prototypes", "stages": 1, "train__learning_rate": 0.02}
     assert main(tiny.arguments("cecplus/demo", tmp_path / "one" / "run", **short)) == 0
@@ -50,6 +52,7 @@ def test_in_the_default_precision_four_devices_stay_within_its_rounding(tmp_path
     assert losses(tmp_path / "four" / "run") == pytest.approx(losses(tmp_path / "one" / "run"), rel=2**-8)
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_process_stops_both_and_one_device_goes_on(tmp_path, capsys):
     argv = tiny.arguments("cecplus/demo", tmp_path / "run", **LONG)
     with processes.started(argv, 2) as running:
@@ -62,6 +65,7 @@ def test_sigterm_to_one_process_stops_both_and_one_device_goes_on(tmp_path, caps
     assert [entry["step"] for entry in tiny.logged(tmp_path / "run")][:6] == list(range(38, 229, 38))
 
 
+@pytest.mark.slow
 def test_a_process_whose_peer_is_killed_exits(tmp_path):
     argv = tiny.arguments("cecplus/demo", tmp_path / "run", **LONG)
     with processes.started(argv, 2, stderr=subprocess.PIPE, text=True) as running:
@@ -101,6 +105,7 @@ def test_bad_cluster_flags_are_refused_before_connecting(flags, cause, capsys):
     assert cause in tiny.refusal(capsys, ["run", "uahr/demo", *flags.split()])
 
 
+@pytest.mark.slow
 def test_a_sweep_spread_over_two_processes_has_the_scores_of_one(tmp_path):
     short = SHORT | FEW_SHOT | {"pirl__learning_rate": 0.01}
     (sweep := tmp_path / "three.py").write_text(
@@ -171,6 +176,7 @@ def test_gpu_hosts_keep_no_compilation_cache_that_only_one_could_read(platform, 
     assert bool(settings["jax_compilation_cache_dir"]) == cached
 
 
+@pytest.mark.slow
 def test_a_sweep_that_is_killed_on_two_processes_ends_on_four_devices_as_its_own_runs(tmp_path, capfd):
     short = SHORT | {"stages": 1, "method": "finetune", "train__batch_size": 64, "train__schedule": "step"}
     short |= {"train__learning_rate": 0.01, "checkpoint_seconds": 0}

@@ -53,6 +53,7 @@ def earlier(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["between_stages", "within_a_job", "hierarchy"])
+@pytest.mark.slow
 def test_a_run_begun_in_format_3_ends_as_it_would_have(earlier, name, capsys):
     expected = earlier[name]
     cil_jax.run(name, overrides={"stages": 2})

@@ -44,6 +44,7 @@ def test_a_workdir_holds_the_documented_files(finished):
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 
+@pytest.mark.slow
 def test_a_run_killed_twice_ends_as_an_uninterrupted_one(finished, tmp_path, capsys):
     argv, jobs = tiny.arguments(DEMO, tmp_path / "run", checkpoint_seconds=0), tmp_path / "run/checkpoints/jobs/0"
     tiny.kill_when_exists(argv, jobs / "pretrain" / "38")

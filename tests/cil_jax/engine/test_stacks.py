@@ -142,6 +142,7 @@ ON_FOUR_DEVICES = [
 ]
 
 
+@pytest.mark.slow
 def test_on_four_devices_stacked_jobs_are_their_own_runs(request):
     variables = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "PYTHONPATH": str(request.config.rootpath)}
     subprocess.run([sys.executable, __file__], env=os.environ | variables, check=True)

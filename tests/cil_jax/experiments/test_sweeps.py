@@ -42,6 +42,7 @@ def started(monkeypatch):
 
 
 @pytest.mark.device
+@pytest.mark.slow
 def test_a_grid_of_traced_values_compiles_once_and_each_variant_is_its_own_run(tmp_path, started, caplog):
     cil_jax.run(FEW_SHOT, tmp_path / "warm" / "run")
     started.clear()
@@ -61,6 +62,7 @@ def test_a_grid_of_traced_values_compiles_once_and_each_variant_is_its_own_run(t
     assert extended["stages"][:2] == run["results"]["stages"]
 
 
+@pytest.mark.slow
 def test_a_sweep_in_chunks_resumes_and_outlives_a_variant_that_diverges(tmp_path, started, monkeypatch, capsys):
     sweep = Sweep(FEW_SHOT, grid={"pirl.learning_rate": [1e-4, 1e30, 3e-4]}, repeats={"seed": [0]})
     monkeypatch.setattr(placing, "_parts", lambda stack, _: 2 if stack.placement.size > 2 else 1)
@@ -84,6 +86,7 @@ def _alone(folder, rate):
 
 
 @pytest.mark.device
+@pytest.mark.slow
 def test_seeds_and_switches_of_a_mapped_head_match_their_own_runs(tmp_path, encoder, started):
     frozen = {"model__pretrained": str(encoder), "model__frozen": True}
     base = tiny.config("uahr/demo", stages=2, train__epochs=2, train__learning_rate=0.5, **frozen)
@@ -93,6 +96,7 @@ def test_seeds_and_switches_of_a_mapped_head_match_their_own_runs(tmp_path, enco
     assert_close(tmp_path / "sweep" / runs[-1]["folder"], tmp_path / "own" / "run")
 
 
+@pytest.mark.slow
 def test_chunks_shrink_to_the_memory(tmp_path, started, monkeypatch):
     monkeypatch.setattr(placing, "_memory", lambda: 3_500_000)
     cil_jax.sweep(GRID, tmp_path / "sweep", {"data.draw": 0, "stages": 1, "train.epochs": 1})

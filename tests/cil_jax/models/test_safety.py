@@ -42,6 +42,7 @@ def answers(model):
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_the_model_is_whole_at_every_step_of_a_change(model, change, tmp_path, monkeypatch):
     """A copy made before each rename and removal is what a kill at that moment leaves."""
     before, copies = answers(model), []

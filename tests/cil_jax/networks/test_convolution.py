@@ -44,6 +44,7 @@ def assert_matches_plain(forms, shape, size, filters, stride):
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("size", [1, 3, 7])
 @pytest.mark.parametrize("shape", [(3, 5, 8, 2), (14, 40, 39, 3), (32, 7, 7, 32)])
+@pytest.mark.slow
 def test_every_form_has_the_plain_convolutions_value_and_gradients(shape, size, stride):
     forms = [(library, dtype) for library in CONVOLUTIONS for dtype in (jnp.float32, jnp.bfloat16)]
     assert_matches_plain(forms, shape, size, 16, stride)

@@ -96,6 +96,7 @@ def gradients(network, variables, batches, jit=OUR_JIT):
     ],
     ids=["basic", "bottleneck", "leaky", "settled"],
 )
+@pytest.mark.slow
 def test_a_networks_gradient_is_the_one_that_jax_derives(network):
     batches = np.random.default_rng(0).random((9, 6, 19, 19, 3), np.float32)
     variables = trained_a_little(network, batches[0])

@@ -63,6 +63,7 @@ def on_four_devices(output):
     np.testing.assert_allclose(trained(jax.tree.map(lambda leaf: leaf[3], mapped)), trained(whole), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_one_device_four_devices_and_pmap_take_the_same_steps(tmp_path, request):
     environment = os.environ | {
         "JAX_PLATFORMS": "cpu",
@@ -85,6 +86,7 @@ def test_bfloat16_stays_close_and_keeps_float32_weights():
 
 
 @pytest.mark.parametrize("name", ["cecplus/cifar100", "uahr/cifar100"])
+@pytest.mark.slow
 def test_the_paper_configs_lower_for_accelerators_as_one_bfloat16_loop(name, monkeypatch):
     monkeypatch.setattr(mesh, "on_cpu", lambda: False)
     config = cil_jax.load_config(name)

@@ -165,6 +165,7 @@ def test_every_command_can_be_given_the_file_that_registers_a_method(project, ca
     assert cil_jax.load_model("run").stages == 3
 
 
+@pytest.mark.slow
 def test_the_librarys_code_is_refused_in_a_checkout_and_announced_once_installed(values, tmp_path):
     def cil(stages):
         argv = ["run", "cecplus/folders", "--workdir", "run", *small_runs.flags(values | {"stages": stages})]

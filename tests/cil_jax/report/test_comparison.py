@@ -138,6 +138,7 @@ def test_the_confusion_matrix_counts_every_label():
 
 
 @pytest.mark.parametrize(("name", "own"), [("cecplus/demo", "trade-off"), ("uahr/demo", "hierarchy")])
+@pytest.mark.slow
 def test_a_runs_model_gives_its_figures(name, own, tmp_path):
     assert main(tiny.arguments(name, tmp_path / "run", stages=2)) == 0
     assert main(["report", str(tmp_path / "run"), "--out", str(tmp_path / "out")]) == 0
