@@ -29,7 +29,7 @@ def config_page() -> str:
     first, *others = classes.values()
     common = [cls for cls in first if all(cls in own for own in others)]
     parts = [
-        f"# Config reference\n\n{_GENERATED}\nA [shipped config](configs.md) changes some of these defaults.",
+        f"# Config reference\n\n{_GENERATED}\n[Shipped configs](experiments.md#configs) change some defaults.",
         f"## Optimisers\n\nA section that trains something has all these keys.\n\n{_table(_optimiser_keys())}",
         "## Every setting",
         *map(_section, common),

@@ -2,7 +2,7 @@
 
     cil run cecplus/cifar100_small_best
 
-`docs/recipes.md` has its scores and its ablation.
+`docs/results.md` has its scores and its ablation.
 """
 
 from ml_collections import ConfigDict

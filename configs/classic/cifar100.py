@@ -2,7 +2,7 @@
 
     cil run classic/cifar100
 
-PyCIL has 89.8 after the first task and 79.1 after the second. See `docs/classic.md`.
+PyCIL has 89.8 after the first task and 79.1 after the second. See `docs/results.md`.
 """
 
 from ml_collections import ConfigDict

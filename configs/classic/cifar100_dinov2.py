@@ -2,7 +2,7 @@
 
     cil run classic/cifar100_dinov2
 
-The first run encodes 60,000 images. See `docs/classic.md`.
+The first run encodes 60,000 images. See `docs/results.md`.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     cil run uahr/cifar100_best
 
-`docs/recipes.md` has its scores and its time.
+`docs/results.md` has its scores and its time.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     cil run uahr/cifar100_dinov2:tree
 
-The first run encodes 50,000 images. `docs/recipes.md` has its scores.
+The first run encodes 50,000 images. `docs/results.md` has its scores.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
     cil run uahr/cifar100_fast
 
-A few minutes on two cores. `docs/recipes.md` has its scores and its time.
+A few minutes on two cores. `docs/results.md` has its scores and its time.
 """
 
 from ml_collections import ConfigDict
