@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install this checkout into a new environment with Python 3.12. TPU images come with an older Python.
+# Install this checkout into a new environment with the Python of .python-version. TPU images have an older one.
 #
 #   launch/install.sh tpu|cuda VENV
 set -euo pipefail
@@ -10,5 +10,5 @@ cd "$(dirname "$0")/.."
 tools=$(mktemp -d)
 trap 'rm -rf "$tools"' EXIT
 python3 -m pip install --quiet --target "$tools" uv
-"$tools/bin/uv" venv --allow-existing --python 3.12 "$venv"
+"$tools/bin/uv" venv --allow-existing --python "$(cat .python-version)" "$venv"
 "$tools/bin/uv" pip install --python "$venv/bin/python" --reinstall-package cil-jax ".[$1,gcs]"

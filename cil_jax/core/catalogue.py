@@ -7,11 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cil_jax.core.errors import InputError, require_known, unknown
-
-Registered = TypeVar("Registered", bound=Callable[..., object])
 
 Function = Callable[..., Any]
 
@@ -59,7 +57,7 @@ def shipped_sweeps() -> dict[str, Path]:
     return _files(_CONFIGS / "sweeps")
 
 
-def register(setting: str, name: str) -> Callable[[Registered], Registered]:
+def register[Registered: Callable[..., object]](setting: str, name: str) -> Callable[[Registered], Registered]:
     """A decorator that names a method in this process, as an entry point does for an installed package.
 
     The function takes `setup` and any classes of `options`, and returns a `Method`.
@@ -72,7 +70,7 @@ def register(setting: str, name: str) -> Callable[[Registered], Registered]:
     return _registrar("method", f"{setting}.{name}")
 
 
-def register_backbone(name: str) -> Callable[[Registered], Registered]:
+def register_backbone[Registered: Callable[..., object]](name: str) -> Callable[[Registered], Registered]:
     """A decorator that makes `model.backbone=NAME` mean a Flax module, or a function that returns one.
 
     It is made with no arguments, and called as `module(images, train=...)` on float32 RGB in [0, 1], to give features
@@ -82,7 +80,7 @@ def register_backbone(name: str) -> Callable[[Registered], Registered]:
     return _registrar("backbone", name)
 
 
-def register_optimizer(name: str) -> Callable[[Registered], Registered]:
+def register_optimizer[Registered: Callable[..., object]](name: str) -> Callable[[Registered], Registered]:
     """A decorator that makes `train.optimizer=NAME` mean a function that returns an Optax transformation.
 
     It is given `learning_rate`, and `weight_decay` and `momentum` if it takes them. Its other numbers are the keys
@@ -142,7 +140,7 @@ def catalogue() -> dict[str, dict[str, str]]:
     return {"configs": configs, "methods": methods, "sweeps": sweeps}
 
 
-def _registrar(kind: str, name: str) -> Callable[[Registered], Registered]:
+def _registrar[Registered: Callable[..., object]](kind: str, name: str) -> Callable[[Registered], Registered]:
     if not isinstance(name, str):
         raise InputError(f'a {kind} is registered under a name, as in @cil_jax.register_{kind}("mine")')
     origin = Origin.of(sys._getframe(2).f_globals)

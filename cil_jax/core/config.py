@@ -7,7 +7,6 @@ import runpy
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from types import FunctionType
-from typing import TypeAlias
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
@@ -18,7 +17,7 @@ from cil_jax.core.options import Key, RunOptions, asked_for, flatten, is_among, 
 from cil_jax.core.types import Value
 
 Overrides = Mapping[str, Value]
-Source: TypeAlias = str | os.PathLike[str] | ConfigDict
+type Source = str | os.PathLike[str] | ConfigDict
 
 # Under this name a config carries the values that it was shipped with, less any that were overridden.
 _UNTOUCHED = "_untouched"

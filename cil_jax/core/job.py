@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -14,7 +14,6 @@ from cil_jax.core.types import PyTree
 Metrics = dict[str, Array]
 Step = Callable[[PyTree, PyTree, PyTree], tuple[PyTree, Metrics]]
 EndEpoch = Callable[[PyTree, PyTree], tuple[PyTree, Metrics]]
-Result = TypeVar("Result")
 
 ENDED = "ended"
 
@@ -102,7 +101,7 @@ class Job:
     shared: bool = False
 
 
-Jobs: TypeAlias = Generator[Job, PyTree, Result]
+type Jobs[Result] = Generator[Job, PyTree, Result]
 """A generator that yields jobs, is sent the result of each, and returns a `Result`."""
 
 
@@ -113,7 +112,7 @@ def stage_keys(seed: int, stage: int) -> tuple[PRNGKeyArray, PRNGKeyArray, PRNGK
     return init_key, method_key, jobs_key
 
 
-def with_keys(
+def with_keys[Result](
     jobs: Jobs[Result], key: PRNGKeyArray, wrap: Callable[[Job, PRNGKeyArray], Any]
 ) -> Generator[Any, Any, Result]:
     """Yield `wrap` of each job and its own key, and pass on to the method what is sent back."""
@@ -129,7 +128,7 @@ def with_keys(
         result = yield wrap(job, jax.random.fold_in(key, zlib.crc32(job.name.encode())))
 
 
-def drive(jobs: Jobs[Result], key: PRNGKeyArray, run: Callable[[Job, PRNGKeyArray], PyTree]) -> Result:
+def drive[Result](jobs: Jobs[Result], key: PRNGKeyArray, run: Callable[[Job, PRNGKeyArray], PyTree]) -> Result:
     """Call `run` on each job and its own key, and return what the method makes of the results."""
     results, result = with_keys(jobs, key, run), None
     try:

@@ -5,15 +5,13 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, TypeVar, dataclass_transform, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, dataclass_transform, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary
 
 from ml_collections import ConfigDict
 
 from cil_jax.core.errors import InputError, require_known
 from cil_jax.core.types import Value
-
-Options = TypeVar("Options")
 
 Condition = Callable[[Any], object]
 
@@ -86,7 +84,7 @@ def option(
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-def options(section: str, **defaults: Value) -> Callable[[type[Options]], type[Options]]:
+def options[Options](section: str, **defaults: Value) -> Callable[[type[Options]], type[Options]]:
     """Make a class a frozen dataclass whose fields are the config keys `SECTION.FIELD`.
 
     A method is given each class that annotates one of its parameters. Fields are `float`, `int`, `bool` or `str`,
@@ -150,7 +148,7 @@ class Reader:
         self._config = config
         self.keys: set[str] = set()
 
-    def __call__(self, cls: type[Options], **fixed: Value) -> Options:
+    def __call__[Options](self, cls: type[Options], **fixed: Value) -> Options:
         """The class with the config's values, checked. The fields in `fixed` have those values, and are not read."""
         keys = {name: key for name, key in keys_of(cls).items() if name not in fixed}
         values = {name: self._value(key) for name, key in keys.items()}

@@ -5,15 +5,11 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
 from cil_jax.core.types import PyTree
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # Each entry also holds on to whatever its key names by `id`, so that no other object can get that id.
 _kept: ContextVar[dict[Hashable, tuple[object, PyTree]] | None] = ContextVar("kept", default=None)
@@ -29,7 +25,7 @@ def scope() -> Iterator[None]:
         _kept.reset(token)
 
 
-def shared(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def shared[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Within a `scope`, calls whose arguments have one `identity` return the same object."""
 
     @functools.wraps(function)
@@ -66,7 +62,7 @@ def _digest(array: PyTree) -> Hashable:
     )
 
 
-def _once(key: Hashable, held: object, make: Callable[[], Result]) -> Result:
+def _once[Result](key: Hashable, held: object, make: Callable[[], Result]) -> Result:
     if (kept := _kept.get()) is None:
         return make()
     if key not in kept:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +14,8 @@ from cil_jax.core.errors import InputError
 from cil_jax.data import arrays, folders, pictures
 from cil_jax.data.dataset import Encoded
 
-OneImage: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
-Images: TypeAlias = OneImage | Iterable[OneImage]
+type OneImage = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
+type Images = OneImage | Iterable[OneImage]
 
 _CHANNELS = (1, 3, 4)
 

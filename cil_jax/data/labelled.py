@@ -5,13 +5,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 from cil_jax.core.errors import InputError
 from cil_jax.data import folders, items, tables
 from cil_jax.data.items import Images, Item, Unreadable
 
-LabelSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Images]
+type LabelSource = str | os.PathLike[str] | Mapping[str, Images]
 
 _PATH_HEADINGS = ("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "photo")
 _CLASS_HEADINGS = ("label", "class", "classname", "category")

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 from cil_jax.core.errors import InputError
 from cil_jax.data import files, folders, tables
 
-ParentSource: TypeAlias = str | os.PathLike[str] | Mapping[str, str | None]
-Stated: TypeAlias = dict[str, str | None]
+type ParentSource = str | os.PathLike[str] | Mapping[str, str | None]
+type Stated = dict[str, str | None]
 """Some classes' parents. None says that a class has no parent."""
 
 _CLASS_HEADINGS = ("class", "child", "label", "classname", "subclass")

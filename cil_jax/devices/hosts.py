@@ -5,7 +5,7 @@ import os
 import pickle
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,9 +13,6 @@ from jax.experimental import multihost_utils
 
 from cil_jax.core.errors import InputError
 from cil_jax.devices import mesh
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 _HEARTBEAT_SECONDS = 30
 _SHORT = 256
@@ -75,7 +72,7 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def on_first(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_first[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run a function in the first process alone, and give every process its result or its error.
 
     All must call it at the same point. It must start no computation on the shared devices.

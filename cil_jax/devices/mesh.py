@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from cil_jax.core.cache import cache_dir
 from cil_jax.core.types import PyTree
 from cil_jax.devices import cpu, open_files
 from cil_jax.devices.allocator import keep_freed_memory
-
-Tree = TypeVar("Tree")
 
 # From what users say to what JAX lowers for.
 PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "tpu": "tpu"}
@@ -152,7 +150,7 @@ def local_sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(jax.local_devices(), ("data",), (AxisType.Auto,)), PartitionSpec(*axes))
 
 
-def replicate(tree: Tree, sharding: jax.sharding.Sharding | None = None) -> Tree:
+def replicate[Tree](tree: Tree, sharding: jax.sharding.Sharding | None = None) -> Tree:
     """Put a whole copy of each array on every device. A `sharding` says the same of another mesh."""
     sharding = sharding or NamedSharding(_real_mesh(), PartitionSpec())
     if jax.process_count() == 1:
@@ -169,7 +167,7 @@ def replicate(tree: Tree, sharding: jax.sharding.Sharding | None = None) -> Tree
     return jax.tree.map(put, tree)
 
 
-def to_host(tree: Tree) -> Tree:
+def to_host[Tree](tree: Tree) -> Tree:
     """The arrays as NumPy's, in every process, wherever their parts are. All must call it at the same point."""
     return jax.device_get(_gathering()(tree) if jax.process_count() > 1 else tree)
 

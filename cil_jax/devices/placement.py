@@ -1,7 +1,7 @@
 """Giving each of several runs its own devices, within one program."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jaxtyping import Array, ArrayLike
 
 from cil_jax.core.types import PyTree
 from cil_jax.devices import mesh
-
-Result = TypeVar("Result")
 
 Stacked = bool | tuple[bool, ...]
 """Whether an argument has a first axis of runs, or is the same for all. A tuple says it of each leaf."""
@@ -82,7 +80,7 @@ class Placement(NamedTuple):
 
         return jax.make_array_from_callback(shape.shape, shape.sharding, share)
 
-    def map(self, function: Callable[..., Result], *stacked: Stacked) -> Callable[..., Result]:
+    def map[Result](self, function: Callable[..., Result], *stacked: Stacked) -> Callable[..., Result]:
         """`function` of one run, applied in every place. Each of its results gets a first axis of places."""
 
         def mapped(*args: PyTree) -> Result:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from jaxtyping import PRNGKeyArray
 
@@ -34,9 +34,6 @@ class Asked(Protocol):
     def key(self) -> PRNGKeyArray: ...
 
 
-Kind = TypeVar("Kind", bound=Asked)
-
-
 def drive_all(folds: Sequence[Fold], ledgers: Sequence[Ledger]) -> list[PyTree]:
     """Each run's result, or the `DivergedError` that ended it.
 
@@ -54,7 +51,7 @@ def drive_all(folds: Sequence[Fold], ledgers: Sequence[Ledger]) -> list[PyTree]:
     return outcomes
 
 
-def interleave(
+def interleave[Kind: Asked](
     folds: Sequence[Generator[Kind, PyTree, PyTree]], compute: Callable[[list[list[Kind]]], list[PyTree]]
 ) -> list[PyTree]:
     """Advance the runs stage by stage, and return what each returns, or the `DivergedError` that ends it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -26,8 +26,6 @@ from cil_jax.networks.embedding import Embedder
 from cil_jax.networks.encoder import Features
 from cil_jax.parts.discriminant import Discriminant
 from cil_jax.parts.method import Method, Spec, State
-
-Result = TypeVar("Result")
 
 _CHUNK = 64
 _AMPLE = 2**31 - 1
@@ -168,7 +166,7 @@ def no_rows(folder: Path, action: str) -> InputError:
     )
 
 
-def steadily(folder: Path, read: Callable[[Path], Result]) -> Result:
+def steadily[Result](folder: Path, read: Callable[[Path], Result]) -> Result:
     """`read(folder)`, again if it failed while another command replaced the stages. Readers take no lock."""
     while True:
         before = checkpoints.stages(folder).numbers()

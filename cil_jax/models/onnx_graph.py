@@ -1,7 +1,6 @@
 """An ONNX graph as it is built, node by node."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -12,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from cil_jax.core.types import PyTree
 
-Value: TypeAlias = str | np.ndarray | Array
+type Value = str | np.ndarray | Array
 """The name of a node's output, or a constant."""
 
 

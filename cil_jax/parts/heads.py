@@ -1,7 +1,7 @@
 """Heads with a column for every class, seen or not."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from cil_jax.core.types import PyTree
 from cil_jax.networks.encoder import Features
 from cil_jax.parts.geometry import class_sums, cosine, normalise
 
-HeadParams: TypeAlias = PyTree
+type HeadParams = PyTree
 """A dict of arrays. The last axis of its `kernel` is the classes, and the one before it the features."""
 
 Logits = Float[Array, "n classes"]
