@@ -29,7 +29,7 @@ def quantised(weights: Float[Array, "*stack inputs outputs"]) -> Quantised:
 
 
 def product(
-    inputs: Float[Array, "*n inputs"], weights: Quantised, low: Float[Array, "*n 1"], high: Float[Array, "*n 1"]
+    inputs: Float[Array, "*n inputs"], weights: Quantised, low: float | Float[Array, "*n 1"], high: Float[Array, "*n 1"]
 ) -> Float[Array, "*n outputs"]:
     """About `inputs @ weights`, for rows whose values lie between `low` and `high`."""
     low, high = jnp.minimum(low, 0), jnp.maximum(high, 0)
