@@ -31,6 +31,6 @@ lock:
 	uv pip compile pyproject.toml --group dev --universal --upgrade --no-header --no-annotate -o requirements.lock
 
 $(ENV): .python-version pyproject.toml requirements.lock
-	$(PYTHON) -m venv --clear .venv
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.lock --editable .
 	touch $@

@@ -20,7 +20,7 @@ if [ $# -lt 2 ]; then
 fi
 data=$(realpath "$1") splits=$(realpath "$2") results=$(realpath -m "${RESULTS:-$(dirname "$0")/out}")
 shift 2
-[ $# -gt 0 ] || set -- tests cecplus uahr bench-cecplus bench-uahr cecplus-best icarl_cnn cecplus-draws cecplus-fast bench-rest
+[ $# -gt 0 ] || set -- tests cecplus uahr bench-cecplus bench-uahr cecplus-best icarl_cnn cecplus-draws cecplus-fast cecplus-fast-draws uahr-best bench-rest
 cd "$(dirname "$0")/.."
 
 limited() { timeout $((SECONDS < 1200 ? 470 : SECONDS < 1670 ? 1670 - SECONDS : 1)) "${PYTHON:-python3}" -m "$@"; }
@@ -40,6 +40,8 @@ for part; do
     cecplus-best) cil cecplus-best sweep cecplus/draws --base cecplus/cifar100_best --config.method=prototypes ;;
     cecplus-fast) # Timed with an empty compilation cache.
       JAX_COMPILATION_CACHE_DIR=$(mktemp -d) cil cecplus-fast run cecplus/cifar100_fast --config.data.splits="$splits/fscil" ;;
+    cecplus-fast-draws) cil cecplus-fast-draws sweep cecplus/draws --base cecplus/cifar100_fast --config.method=prototypes ;;
+    uahr-best) cil uahr-best run uahr/cifar100_best --config.data.splits="$splits/iirc" ;;
     icarl_cnn) cil icarl_cnn run uahr/cifar100:icarl_cnn --config.data.splits="$splits/iirc" ;;
     cecplus-draws) cil cecplus-draws sweep cecplus/draws --base cecplus/cifar100 "${tiny_pirl[@]}" ;;
     bench-cecplus) bench pretrain_224 features pirl ;;
