@@ -17,4 +17,5 @@ def get_config() -> ConfigDict:
     # So few images, without augmentation, are soon learned by heart: more episodes lose accuracy.
     config.pirl.update(views=0, per_class=40, episodes=500)
     config.fecam.power = 1.0  # A transformer's features are not rectified.
+    config.fecam.ridge = 1000.0  # At its authors' 100, the base classes take many of the new ones' images.
     return config
